@@ -1,6 +1,7 @@
 import PyBounds.Export.Attributes
 import PyBounds.Float.Format
 import PyBounds.Foundation.Field
+import PyBounds.Foundation.Floor
 import PyBounds.Foundation.Growth
 import PyBounds.Model.Rounder
 /-! The whole library. A proof file that this module does not reach fails the export. -/
