@@ -1,5 +1,6 @@
 import PyBounds.Export.Attributes
 import PyBounds.Float.Format
+import PyBounds.Float.Store
 import PyBounds.Foundation.Exp
 import PyBounds.Foundation.Field
 import PyBounds.Foundation.Floor
