@@ -11,3 +11,5 @@ import PyBounds.Foundation.Sqrt
 import PyBounds.Model.Function
 import PyBounds.Model.Rounder
 /-! The whole library. A proof file that this module does not reach fails the export. -/
+import PyBounds.Foundation.Sum
+import PyBounds.Model.Accumulate
