@@ -1,3 +1,7 @@
+import PyBounds.Bounds.Chain
+import PyBounds.Bounds.Convert
+import PyBounds.Bounds.Product
+import PyBounds.Bounds.Selection
 import PyBounds.Bounds.Softmax.Weight
 import PyBounds.Export.Attributes
 import PyBounds.Float.Format
