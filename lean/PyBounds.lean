@@ -1,3 +1,4 @@
+/- The whole library. A proof file that this module does not reach fails the export. -/
 import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Convert
 import PyBounds.Bounds.Product
@@ -17,4 +18,4 @@ import PyBounds.Foundation.Sum
 import PyBounds.Model.Accumulate
 import PyBounds.Model.Function
 import PyBounds.Model.Rounder
-/-! The whole library. A proof file that this module does not reach fails the export. -/
+import PyBounds.Bounds.Reference

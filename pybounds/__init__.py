@@ -1,0 +1,1 @@
+"""Check kernels against error bounds proved in Lean."""

@@ -1,0 +1,56 @@
+"""Whether `proofs/` still describes the Lean sources beside it. Needs no Lean."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from pybounds.errors import Refusal
+
+ADVICE = "Run `pybounds export` to prove and export again."
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def source_files(root: Path) -> list[str]:
+    """Every file that a proof depends on, relative to `root`."""
+    names = [name for name in ("lakefile.lean", "lean-toolchain") if (root / name).is_file()]
+    for folder, _, files in os.walk(root / "lean"):
+        prefix = os.path.relpath(folder, root).replace(os.sep, "/")
+        names += [f"{prefix}/{name}" for name in files if name.endswith(".lean") and name[0] != "."]
+    return sorted(names)
+
+
+def source_digests(root: Path) -> dict[str, str]:
+    return {name: digest(root / name) for name in source_files(root)}
+
+
+def fingerprint(root: Path) -> tuple[tuple[str, int, int, int], ...]:
+    """Changes whenever a source or an artifact is written, and is cheaper than their digests."""
+    artifacts = sorted(f"proofs/{path.name}" for path in (root / "proofs").glob("*.json"))
+    stats = ((name, os.stat(f"{root}/{name}")) for name in source_files(root) + artifacts)
+    return tuple((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats)
+
+
+def require_fresh_sources(root: Path, recorded: Mapping[str, str]) -> None:
+    current = source_digests(root)
+    changes = [
+        f"{name} {'is new' if name not in recorded else 'has changed' if name in current else 'is missing'}"
+        for name in sorted({*recorded, *current})
+        if recorded.get(name) != current.get(name)
+    ]
+    if changes:
+        more = f", and {len(changes) - 5} more" if len(changes) > 5 else ""
+        raise Refusal(f"The proofs are stale: {', '.join(changes[:5])}{more}. {ADVICE}")
+
+
+def read_artifact(root: Path, name: str, recorded: str) -> bytes:
+    try:
+        content = (root / "proofs" / name).read_bytes()
+    except OSError:
+        raise Refusal(f"The proof artifact proofs/{name} is missing. {ADVICE}") from None
+    if hashlib.sha256(content).hexdigest() != recorded:
+        raise Refusal(f"The proof artifact proofs/{name} was altered after its export. {ADVICE}")
+    return content

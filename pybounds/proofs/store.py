@@ -1,0 +1,84 @@
+"""Reads `proofs/`. Nothing is handed out unless it is fresh."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pybounds.errors import Refusal
+from pybounds.proofs import freshness
+from pybounds.proofs.evaluate import Rule
+
+VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Proofs:
+    """One export. The mappings hold the artifacts' JSON, by full Lean name."""
+
+    root: Path
+    manifest: Mapping[str, Any]
+    formats: Mapping[str, Any]
+    formulas: Mapping[str, Any]
+    models: Mapping[str, Any]
+    theorems: Mapping[str, Any]
+    """Each also has `error_model`, the id of the artifact that holds it."""
+    _rules: dict[str, Rule] = field(default_factory=dict, repr=False)
+
+    def theorem(self, name: str, error_model: str | None = None) -> Mapping[str, Any]:
+        if name in self.theorems:
+            return dict(self.theorems[name])
+        if error_model and f"{error_model}.json" not in self.manifest["artifacts"]:
+            raise Refusal(f"The error model {error_model} has no proof in proofs/, so it gives no bound.")
+        close = difflib.get_close_matches(name, self.theorems)
+        guess = f" Did you mean {' or '.join(close)}?" if close else ""
+        within = f" of {error_model}" if error_model else ""
+        raise Refusal(f"There is no proved theorem{within} named {name}.{guess}")
+
+    def rule(self, name: str) -> Rule:
+        """A theorem, ready to evaluate."""
+        if name not in self._rules:
+            self._rules[name] = Rule(name, self.theorem(name), self.formulas)
+        return self._rules[name]
+
+
+def default_root() -> Path:
+    """The copy inside an installed wheel, or else the checkout that holds this package."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "_shipped" if (package / "_shipped").is_dir() else package.parent
+
+
+_loaded: dict[Path, tuple[object, Proofs]] = {}
+
+
+def load(root: Path | None = None) -> Proofs:
+    """The proofs under `root`. Raises `Refusal` if any is missing, stale or altered."""
+    root = default_root() if root is None else Path(root)
+    fingerprint = freshness.fingerprint(root)
+    if root not in _loaded or _loaded[root][0] != fingerprint:
+        _loaded[root] = fingerprint, _read(root)
+    return _loaded[root][1]
+
+
+def _read(root: Path) -> Proofs:
+    try:
+        manifest = json.loads((root / "proofs" / "manifest.json").read_bytes())
+        if manifest["version"] != VERSION:
+            raise Refusal(f"proofs/ has format version {manifest['version']}; this pybounds reads {VERSION}.")
+        freshness.require_fresh_sources(root, manifest["sources"])
+        artifacts = {
+            name.removesuffix(".json"): json.loads(freshness.read_artifact(root, name, recorded))
+            for name, recorded in manifest["artifacts"].items()
+        }
+        theorems = {
+            name: {**theorem, "error_model": error_model}
+            for error_model, artifact in artifacts.items()
+            for name, theorem in artifact.get("theorems", {}).items()
+        }
+        formats, formulas, models = (artifacts[part][part] for part in ("formats", "formulas", "models"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        problem = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error!r})"
+        raise Refusal(f"proofs/manifest.json {problem}. {freshness.ADVICE}") from None
+    return Proofs(root, manifest, formats, formulas, models, theorems)
