@@ -1,11 +1,15 @@
 /- The whole library. A proof file that this module does not reach fails the export. -/
 import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Convert
+import PyBounds.Bounds.Convolution.Adjoint
+import PyBounds.Bounds.Convolution.Fold
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Selection
+import PyBounds.Bounds.Sequential
 import PyBounds.Bounds.Softmax.Weight
 import PyBounds.Export.Attributes
 import PyBounds.Float.Format
+import PyBounds.Float.NF
 import PyBounds.Float.Store
 import PyBounds.Foundation.Exp
 import PyBounds.Foundation.Field
