@@ -17,6 +17,7 @@ import PyBounds.Foundation.Floor
 import PyBounds.Foundation.Growth
 import PyBounds.Foundation.Log
 import PyBounds.Foundation.Real
+import PyBounds.Foundation.Sigmoid
 import PyBounds.Foundation.Sqrt
 import PyBounds.Foundation.Sum
 import PyBounds.Model.Accumulate

@@ -28,6 +28,11 @@ With `exact = a / b`, this is also the model of a division that is not correctly
 def AccurateOn (f routine : K → K) (low high relative slope absolute : K) : Prop :=
   ∀ x, low ≤ x → x ≤ high → Evaluates f relative slope absolute x (routine x)
 
+/-- The slope of `f` never exceeds `constant`. Rules take this on trust of `sin` and `cos`. -/
+@[model] def Lipschitz (f : K → K) (constant : K) : Prop := ∀ a b, |f b - f a| ≤ constant * |b - a|
+
+@[witness Lipschitz] theorem lipschitz_abs : Lipschitz (abs : K → K) 1 := fun a b => by grind [abs]
+
 namespace Approximates
 variable {ρ ρ' α α' m x y z : K}
 
