@@ -1,0 +1,24 @@
+"""`pybounds export` and `pybounds verify`: the commands that need Lean."""
+
+from pathlib import Path
+
+import click
+
+from pybounds.proofs import export as exporter
+from pybounds.proofs.lean import Project
+
+project_option = click.option(
+    "--root",
+    "project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=lambda _context, _parameter, root: Project.find(root),
+    help="The checkout that holds lakefile.lean. By default, the one around the current folder.",
+)
+
+
+@click.command()
+@project_option
+def export(project: Project) -> None:
+    """Build the proofs and write proofs/."""
+    changed = exporter.write(project.root, exporter.generate(project))
+    click.echo(f"Updated {', '.join(changed)}." if changed else "proofs/ is up to date.")

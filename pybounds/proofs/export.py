@@ -1,0 +1,129 @@
+"""Turns what the Lean exporter prints into the files of `proofs/`."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pybounds.errors import Refusal, UsageError
+from pybounds.proofs.freshness import source_digests
+from pybounds.proofs.lean import Project
+
+VERSION = 1
+MANIFEST = "proofs/manifest.json"
+ROOT_MODULES = ("PyBounds", "PyBounds.Export.Main")
+_TABLES = ("formats", "formulas", "models")
+_DRIVER = """
+open PyBounds
+set_option maxHeartbeats 0
+set_option maxRecDepth 10000
+set_option pp.maxSteps 1000000
+set_option pp.deepTerms true
+run_meta PyBounds.Export.printProofs
+"""
+
+
+def generate(project: Project) -> dict[str, str]:
+    """Builds and checks the proofs, and gives the text of each generated file by its relative path."""
+    sources = source_digests(project.root)
+    project.build(*ROOT_MODULES)
+    printed = project.run("".join(f"import {module}\n" for module in ROOT_MODULES) + _DRIVER)
+    exported = json.loads(printed.rstrip().rpartition("\n")[2])
+    if source_digests(project.root) != sources:
+        raise Refusal("the Lean sources changed during the export: run it again")
+    if problems := _problems(exported, sources):
+        raise Refusal("\n\n".join(["the proofs cannot be exported.", *problems]))
+
+    tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
+    for entry in exported["entries"]:
+        tables.setdefault(entry["file"], {})[entry["name"]] = entry["value"]
+    artifacts = {
+        f"{name}.json": _dump({"version": VERSION, name if name in _TABLES else "theorems": table})
+        for name, table in tables.items()
+    }
+    manifest = {
+        "version": VERSION,
+        "toolchain": project.toolchain,
+        "sources": sources,
+        "artifacts": {name: hashlib.sha256(text.encode()).hexdigest() for name, text in artifacts.items()},
+    }
+    return {f"proofs/{name}": text for name, text in artifacts.items()} | {MANIFEST: _dump(manifest)}
+
+
+def differences(root: Path, files: dict[str, str]) -> list[str]:
+    """The generated files that are missing or differ under `root`, and the artifacts that should be gone."""
+    stale = {
+        name for name, text in files.items() if not (root / name).is_file() or (root / name).read_bytes() != text.encode()
+    }
+    present = {path.relative_to(root).as_posix() for path in (root / "proofs").glob("*.json")}
+    return sorted(stale | (present - files.keys()))
+
+
+def write(root: Path, files: dict[str, str]) -> list[str]:
+    """Replaces the files that differ, and names them.
+
+    Nothing is touched until all are written aside. The manifest moves last, and until then a reader
+    refuses the new artifacts, so an interrupted export never passes for a whole one.
+    """
+    changed = differences(root, files)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=root) as staging:
+            staged = {name: Path(staging, str(index)) for index, name in enumerate(changed) if name in files}
+            for name, path in staged.items():
+                path.write_bytes(files[name].encode())
+            for name in sorted(changed, key=lambda name: name == MANIFEST):
+                if name in staged:
+                    (root / name).parent.mkdir(exist_ok=True)
+                    os.replace(staged[name], root / name)
+                else:
+                    (root / name).unlink()
+    except OSError as error:
+        raise UsageError(f"cannot write the proofs under {root}: {error}") from error
+    return changed
+
+
+def _source_of(module: str) -> str:
+    return f"lean/{module.replace('.', '/')}.lean"
+
+
+def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
+    # A problem in a declaration that Lean generated, which has no line, also shows in the one that was written.
+    found = [problem for problem in exported["problems"] if problem["line"]] or exported["problems"]
+    problems = [
+        f"{_source_of(problem['module'])}:{problem['line'] or 1}: {problem['name']}: {problem['message']}"
+        for problem in found
+    ]
+    imported = {_source_of(module) for module in exported["modules"]}
+    problems += [
+        f"{source}: nothing imports this file, so nothing checks it. Import it in lean/PyBounds.lean, or delete it"
+        for source in sorted(sources)
+        if source.startswith("lean/") and source not in imported
+    ]
+    problems += [
+        f'{entry["name"]}: "{entry["file"]}" is not an error model\'s id, such as "EM-DOT"'
+        for entry in exported["entries"]
+        if "kind" in entry["value"] and not re.fullmatch(r"EM-[A-Z0-9]+", entry["file"])
+    ]
+    return problems
+
+
+def _dump(value: Any) -> str:
+    return _layout(value, "") + "\n"
+
+
+def _layout(value: Any, indent: str) -> str:
+    """JSON with sorted keys, in which a formula or a record in a list takes one line, so that diffs read well."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{inner}{_line(key)}: {_layout(value[key], inner)}" for key in sorted(value)]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and not isinstance(value[0], str):
+        return "[\n" + ",\n".join(inner + _line(item) for item in value) + f"\n{indent}]"
+    return _line(value)
+
+
+def _line(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -1,0 +1,80 @@
+"""Runs Lean on a checkout. Only people who work on the proofs need this."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pybounds.errors import Refusal, UsageError
+
+
+@dataclass(frozen=True)
+class Project:
+    """A checkout of the Lean sources."""
+
+    root: Path
+
+    @classmethod
+    def find(cls, root: Path | None = None) -> Self:
+        """The project at `root`, or else the one around the current folder or around this package."""
+        here = Path.cwd()
+        candidates = [root.resolve()] if root else [here, *here.parents, Path(__file__).resolve().parents[2]]
+        for candidate in candidates:
+            if all((candidate / name).is_file() for name in ("lakefile.lean", "lean/PyBounds.lean")):
+                return cls(candidate)
+        raise UsageError(
+            f"{root or here} is not in a checkout of pybounds: it has no lakefile.lean and lean/PyBounds.lean. "
+            "Run this command in a checkout, or name one with --root."
+        )
+
+    @property
+    def toolchain(self) -> str:
+        """The Lean release that the project pins, such as `leanprover/lean4:v4.33.0`."""
+        try:
+            return (self.root / "lean-toolchain").read_text(encoding="utf-8").strip()
+        except OSError as error:
+            raise UsageError(f"cannot read the pinned Lean version: {error}") from error
+
+    def lake(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        """Runs `lake` here. The result's `stdout` holds its errors too."""
+        # The set-up script installs Lean under .toolchain. It goes last, since it brings its own gcc.
+        path = os.pathsep.join([os.environ.get("PATH", ""), str(self.root / ".toolchain" / "bin")])
+        program = os.environ.get("PYBOUNDS_LAKE") or shutil.which("lake", path=path)
+        try:
+            return subprocess.run(
+                [program or "lake", *arguments],
+                cwd=self.root,
+                input=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                check=False,
+            )
+        except OSError as error:
+            raise UsageError(
+                f"this command needs Lean ({self.toolchain}), and `lake` did not start: {error}. "
+                "Install Lean with elan, or run ci/run.sh, which installs it from conda-forge."
+            ) from error
+
+    def require(self, failure: str, *arguments: str, stdin: str = "") -> str:
+        """The output of `lake`, or a refusal that opens with `failure`."""
+        result = self.lake(*arguments, stdin=stdin)
+        if result.returncode:
+            lines = [line for line in result.stdout.splitlines() if not line.startswith("trace: .>")]
+            raise Refusal("\n".join([f"{failure}:", *lines]))
+        return result.stdout
+
+    def build(self, *modules: str) -> None:
+        """Brings `modules` up to date, with the pinned version of Lean."""
+        pinned = self.toolchain.rpartition(":v")[2]
+        found = self.require("lake does not run", "--version").strip()
+        if f"(Lean version {pinned})" not in found:
+            raise UsageError(f"the proofs are pinned to Lean {pinned}, but `lake --version` says: {found}")
+        self.require("the proofs do not build", "build", "--quiet", *modules)
+
+    def run(self, source: str) -> str:
+        """What the Lean program `source` prints. Its imports must be built."""
+        return self.require("Lean failed", "env", "lean", "--stdin", stdin=source)
