@@ -89,18 +89,20 @@ private def restates (claim e : Expr) : Bool :=
     let swapped := mkApp2 inner.appFn!.appFn! inner.appArg! inner.appFn!.appArg!
     inner.occurs e || swapped.occurs e
 
-/-- Sorts `hypotheses`. `claim` is the conclusion without its `bound`. -/
-def sortHypotheses (scalars : Array Variable) (hypotheses : Array Expr) (claim : Expr) (bound : Option Expr) :
+/-- Sorts `hypotheses`. `claim` is the conclusion without its `bound`. The `replayed` models describe
+the checker's own computation, so it knows their results. -/
+def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr) (claim : Expr) (bound : Option Expr) :
     MetaM Hypotheses := do
   let models ← hypotheses.filterM fun h => return (← modelOf? h).isSome
-  let results ← models.filterMapM resultOf?
+  let results ← (models.filter (!replayed.contains ·)).filterMapM resultOf?
   -- `k ∈ ks` only says which elements the conclusion is about.
   let rest := hypotheses.filter fun h =>
     !models.contains h && !(h.isAppOfArity ``Membership.mem 5 && h.appArg!.isFVar && !results.contains h.appArg!)
   for e in rest ++ bound.toArray do
     if let some result := results.find? (mentions e) then
       throwError "`{e}` mentions `{result}`, which the kernel computes (it is a model's last argument), so the \
-        checker cannot know it. Derive this from the model, or make it part of the model"
+        checker cannot know it. Derive this from the model, or make it part of the model. If the checker \
+        does that computation itself, name the model's hypothesis `replay`"
     if restates claim e then
       throwError "`{e}` assumes a bound on `{claim}`, which is what the rule must prove"
   let mut conditions := #[]

@@ -107,18 +107,21 @@ partial def quote (variables : Array Variable) (n : Number) (e : Expr) : MetaM (
         let argument := arguments[binders.idxOf parameter.term]!
         return .cons parameter.number (← quote variables parameter.number argument) rest
       return .call n head.toString passed (← quote parameters n body)
-  match n, head with
-  | n, ``HPow.hPow => return .pow n (← operand n 1) (← operand .count 0)
-  | .real, ``PyBounds.growth => return .growth (← operand .real 1) (← operand .count 0)
-  | .real, ``Neg.neg => return .neg (← operand .real 0)
-  | .real, ``PyBounds.abs => return .abs (← operand .real 0)
-  | .real, ``Nat.cast | .real, ``NatCast.natCast => return .cast (← operand .count 0)
-  | n, ``ite =>
+  if head == ``HPow.hPow then return .pow n (← operand n 1) (← operand .count 0)
+  if head == ``ite then
     let some (.le, type, a, b) := comparison? arguments[1]!
       | throwError "write the test `{arguments[1]!}` as `a ≤ b`, the only test that a formula may make"
     let some m ← numberOfType? type | notFormula arguments[1]!
     return .ifLe m n (← quote variables m a) (← quote variables m b) (← operand n 1) (← operand n 0)
-  | _, _ => notFormula e
+  if real : n = .real then
+    let formula : Formula (.number .real) ← match head with
+      | ``PyBounds.growth => pure (.growth (← operand .real 1) (← operand .count 0))
+      | ``Neg.neg => .neg <$> operand .real 0
+      | ``PyBounds.abs => .abs <$> operand .real 0
+      | ``Nat.cast | ``NatCast.natCast => .cast <$> operand .count 0
+      | _ => notFormula e
+    return real ▸ formula
+  else notFormula e
 
 /-- The condition that the proposition `e` spells. -/
 def quoteCondition (variables : Array Variable) (e : Expr) : MetaM Condition := do

@@ -59,16 +59,20 @@ private def checkNames (variables : Array Variable) : MetaM Unit :=
 def readRule (name : Name) : MetaM Rule := do
   forallTelescope (← zetaReduce (← getConstInfo name).type) fun binders conclusion => do
     let mut hypotheses := #[]
+    let mut replayed := #[]
     for binder in binders do
       let type ← inferType binder
-      if ← isProp type then hypotheses := hypotheses ++ (← conjuncts type)
+      if ← isProp type then
+        let parts ← conjuncts type
+        hypotheses := hypotheses ++ parts
+        if (← binder.fvarId!.getUserName) == `replay then replayed := replayed ++ parts
       else unless (← numberOfType? type).isSome || (← inhabited type) do
         throwError "the type of `{binder} : {type}` may be empty, which would hide a hypothesis. \
           State its constraints as hypotheses, or give it a `Nonempty` instance"
     let scalars ← scalars binders
     let conclusion := conclusion.cleanupAnnotations
     let (claim, bound) ← splitConclusion scalars conclusion
-    let sorted ← sortHypotheses scalars hypotheses claim (bound.map (·.2))
+    let sorted ← sortHypotheses scalars hypotheses replayed claim (bound.map (·.2))
     if bound.isNone && sorted.conditions.isEmpty && !conclusion.isEq then
       throwError "the conclusion `{conclusion}` is neither `quantity ≤ formula` nor an equality, and there \
         is no side condition, so there is nothing to evaluate. Restate it, or tag it @[fact]"
