@@ -56,7 +56,9 @@ def generate(project: Project) -> dict[str, str]:
 def differences(root: Path, files: dict[str, str]) -> list[str]:
     """The generated files that are missing or differ under `root`, and the artifacts that should be gone."""
     stale = {
-        name for name, text in files.items() if not (root / name).is_file() or (root / name).read_bytes() != text.encode()
+        name
+        for name, text in files.items()
+        if not (root / name).is_file() or (root / name).read_bytes() != text.encode()
     }
     present = {path.relative_to(root).as_posix() for path in (root / "proofs").glob("*.json")}
     return sorted(stale | (present - files.keys()))

@@ -136,11 +136,11 @@ end Multiplies
   clear size; grind
 
 /-- The error of a product in terms of its computed `result`, for the checker's own products. -/
-@[rule "EM-ELEM"] theorem prod_error_from_result {n : Nat} {result : K} (kernel : Multiplies r x ks y) (hu : r.u ≤ u)
+@[rule "EM-ELEM"] theorem prod_error_from_result {n : Nat} {result : K} (replay : Multiplies r x ks y) (hu : r.u ≤ u)
     (heta : r.η ≤ eta) (hn : ks.length - 1 ≤ n) (hresult : |y| ≤ result)
     (hlarge : (prodOver ks fun k => greater 1 |x k|) ≤ large) (short : growth u n < 1) :
     |y - prodOver ks x| ≤ (growth u n * result + productUnderflow u eta n large) / (1 - growth u n) := by
-  have := kernel.error_le (magnitude := result + |y - prodOver ks x|) hu heta hn (fun _ => le_refl _)
+  have := replay.error_le (magnitude := result + |y - prodOver ks x|) hu heta hn (fun _ => le_refl _)
     (by have := abs_le_add (prodOver ks x) y; rw [abs_sub_comm] at this; grind) hlarge
   rw [le_div_iff (by grind)]; grind
 

@@ -89,6 +89,12 @@ private def restates (claim e : Expr) : Bool :=
     let swapped := mkApp2 inner.appFn!.appFn! inner.appArg! inner.appFn!.appArg!
     inner.occurs e || swapped.occurs e
 
+/-- Hides each `x 0` in `e` that `claim` is not about. A recurrence is given its start, and computes the rest. -/
+private def withoutStarts (claim e : Expr) : Expr :=
+  e.replace fun
+    | part@(.app (.fvar _) index) => if index.nat? == some 0 && !part.occurs claim then some index else none
+    | _ => none
+
 /-- Sorts `hypotheses`. `claim` is the conclusion without its `bound`. The `replayed` models describe
 the checker's own computation, so it knows their results. -/
 def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr) (claim : Expr) (bound : Option Expr) :
@@ -99,7 +105,7 @@ def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr)
   let rest := hypotheses.filter fun h =>
     !models.contains h && !(h.isAppOfArity ``Membership.mem 5 && h.appArg!.isFVar && !results.contains h.appArg!)
   for e in rest ++ bound.toArray do
-    if let some result := results.find? (mentions e) then
+    if let some result := results.find? (mentions (withoutStarts claim e)) then
       throwError "`{e}` mentions `{result}`, which the kernel computes (it is a model's last argument), so the \
         checker cannot know it. Derive this from the model, or make it part of the model. If the checker \
         does that computation itself, name the model's hypothesis `replay`"
