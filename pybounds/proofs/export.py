@@ -92,7 +92,7 @@ def _source_of(module: str) -> str:
 
 
 def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
-    # A problem in a declaration that Lean generated, which has no line, also shows in the one that was written.
+    # What Lean generates has no line, and its problems also show in the declaration that it came from.
     found = [problem for problem in exported["problems"] if problem["line"]] or exported["problems"]
     problems = [
         f"{_source_of(problem['module'])}:{problem['line'] or 1}: {problem['name']}: {problem['message']}"
@@ -100,7 +100,7 @@ def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
     ]
     imported = {_source_of(module) for module in exported["modules"]}
     problems += [
-        f"{source}: nothing imports this file, so nothing checks it. Import it in lean/PyBounds.lean, or delete it"
+        f"{source}: nothing imports this file. Import it in lean/PyBounds.lean, or delete it"
         for source in sorted(sources)
         if source.startswith("lean/") and source not in imported
     ]
@@ -117,7 +117,7 @@ def _dump(value: Any) -> str:
 
 
 def _layout(value: Any, indent: str) -> str:
-    """JSON with sorted keys, in which a formula or a record in a list takes one line, so that diffs read well."""
+    """JSON with sorted keys and a line for each formula or listed record, so that diffs read well."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
         lines = [f"{inner}{_line(key)}: {_layout(value[key], inner)}" for key in sorted(value)]

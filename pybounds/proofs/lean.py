@@ -25,7 +25,7 @@ class Project:
             if all((candidate / name).is_file() for name in ("lakefile.lean", "lean/PyBounds.lean")):
                 return cls(candidate)
         raise UsageError(
-            f"{root or here} is not in a checkout of pybounds: it has no lakefile.lean and lean/PyBounds.lean. "
+            f"{root or here} is not a checkout of pybounds, with lakefile.lean and lean/PyBounds.lean. "
             "Run this command in a checkout, or name one with --root."
         )
 

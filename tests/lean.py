@@ -1,0 +1,53 @@
+"""Runs Lean snippets against the built library, so that tests can compare Python with Lean.
+
+Starting Lean takes about a second: put all of a test's cases in one snippet, and print a line for each.
+"""
+
+import fcntl
+import os
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from pybounds.errors import UsageError
+from pybounds.proofs.export import ROOT_MODULES
+from pybounds.proofs.lean import Project
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@cache
+def built_project():
+    """This checkout, built. With no Lean the test is skipped, except in CI, where it fails."""
+    project = Project(ROOT)
+    (ROOT / ".lake").mkdir(exist_ok=True)
+    # Parallel test workers must not build at the same time.
+    with open(ROOT / ".lake" / "tests.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            project.build(*ROOT_MODULES)
+        except UsageError as error:
+            if os.environ.get("PYBOUNDS_REQUIRE_LEAN"):
+                raise
+            pytest.skip(str(error))
+    return project
+
+
+def run_lean(source, imports=("PyBounds",)):
+    """The lines that `source` prints. It runs with the namespace `PyBounds` open."""
+    header = "".join(f"import {module}\n" for module in imports)
+    return built_project().run(f"{header}open PyBounds\n{source}").splitlines()
+
+
+def lean_rationals(expressions, imports=("PyBounds",), prelude=""):
+    """The exact values of Lean expressions of type `Rat`."""
+    commands = "\n".join(f"#eval IO.println (toString ({text} : Rat))" for text in expressions)
+    return [Fraction(line) for line in run_lean(f"{prelude}\n{commands}", imports)]
+
+
+def rational(value):
+    """A Python number as a Lean term of type `Rat`."""
+    exact = Fraction(value)
+    return f"(mkRat ({exact.numerator}) {exact.denominator})"
