@@ -1,3 +1,5 @@
+import PyBounds.Bounds.Sum
+import PyBounds.Bounds.Dot
 /- The whole library. A proof file that this module does not reach fails the export. -/
 import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Convert
