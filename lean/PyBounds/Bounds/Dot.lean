@@ -67,12 +67,12 @@ operands, and `reference` is the checker's value for the result on `a`, `b` and 
 
 /-- The checker sums magnitudes in floating point too. This bounds the true sum by the computed one. -/
 @[rule "EM-DOT"] theorem magnitude_upper {relative absolute total : K}
-    (checker : Dot s 0 0 ks (fun k => |a k|) (fun k => |b k|) |bias| computed)
+    (replay : Dot s 0 0 ks (fun k => |a k|) (fun k => |b k|) |bias| computed)
     (hrelative : s.relative (ks.length + 1) ≤ relative) (habsolute : s.absolute (ks.length + 1) ≤ absolute)
     (htotal : computed ≤ total) (small : relative < 1) :
     |bias| + (sumOver ks fun k => |a k| * |b k|) ≤ total * (1 / (1 - relative)) + absolute / (1 - relative) := by
   have twice (x : K) : |(|x|)| = |x| := abs_of_nonneg (abs_nonneg x)
-  have := abs_le.1 (checker.error_bias (magnitude := |bias| + sumOver ks fun k => |a k| * |b k|) .refl hrelative
+  have := abs_le.1 (replay.error_bias (magnitude := |bias| + sumOver ks fun k => |a k| * |b k|) .refl hrelative
     habsolute (by simp only [raised_zero, twice]; exact Std.le_refl _))
   rw [show total * (1 / (1 - relative)) + absolute / (1 - relative) = (total + absolute) / (1 - relative) by grind,
     le_div_iff (by grind)]
