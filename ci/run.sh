@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Sets up a fresh machine, then lints, type-checks, verifies the proofs and runs the tests.
+# Arguments go to pytest. Every check runs even if an earlier one fails.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source ci/setup.sh
+
+find_lean
+# Installing mostly waits on the disk and the network, so the proofs build meanwhile. `verify` reports
+# any failure of this build.
+"$PYBOUNDS_LAKE" build --quiet >/dev/null 2>&1 &
+build=$!
+trap 'kill "$build" 2>/dev/null || true' EXIT
+install_python_packages
+wait "$build" || true
+trap - EXIT
+echo "Set up in $SECONDS s."
+
+export PATH=$PWD/.venv/bin:$PATH
+# A test that needs Lean or LeanDojo fails here, rather than being skipped.
+export PYBOUNDS_REQUIRE_LEAN=1
+# Test workers already take every core.
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+
+failed=()
+check() {
+  local start=$SECONDS
+  echo "==> $*"
+  "$@" || failed+=("$*")
+  echo "    $((SECONDS - start)) s"
+}
+
+check ruff check
+check ruff format --check
+check mypy
+check pybounds verify
+check pytest --numprocesses auto --durations 10 --quiet "$@"
+
+if [ ${#failed[@]} -gt 0 ]; then
+  printf 'FAILED: %s\n' "${failed[@]}" >&2
+  exit 1
+fi
+echo "All checks passed in $SECONDS s."
