@@ -17,7 +17,7 @@ trap - EXIT
 echo "Set up in $SECONDS s."
 
 export PATH=$PWD/.venv/bin:$PATH
-# A test that needs Lean or LeanDojo fails here, rather than being skipped.
+# A test that needs Lean fails here, rather than being skipped.
 export PYBOUNDS_REQUIRE_LEAN=1
 # Test workers already take every core.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1

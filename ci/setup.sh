@@ -37,5 +37,5 @@ install_python_packages() {
       fail "Python 3.11 or later is needed. Install it, and name it in PYTHON if it is not python3."
     "$python" -m venv .venv || fail "$python cannot make a virtual environment. On Debian, install python3-venv."
   fi
-  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[test]'
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[test,dojo]'
 }

@@ -22,3 +22,12 @@ def export(project: Project) -> None:
     """Build the proofs and write proofs/."""
     changed = exporter.write(project.root, exporter.generate(project))
     click.echo(f"Updated {', '.join(changed)}." if changed else "proofs/ is up to date.")
+
+
+@click.command()
+@project_option
+@click.option("--clean", is_flag=True, help="Discard the earlier build first, and use no build cache.")
+def verify(project: Project, clean: bool) -> None:
+    """Rebuild and recheck the proofs, and fail if proofs/ differs."""
+    exporter.verify(project, clean=clean)
+    click.echo("The kernel accepts every proof, and proofs/ is what they export.")

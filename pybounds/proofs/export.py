@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pybounds.errors import Refusal, UsageError
-from pybounds.proofs.freshness import source_digests
+from pybounds.proofs import catalogue
+from pybounds.proofs.freshness import ADVICE, source_digests
 from pybounds.proofs.lean import Project
+from pybounds.proofs.store import VERSION
 
-VERSION = 1
 MANIFEST = "proofs/manifest.json"
 ROOT_MODULES = ("PyBounds", "PyBounds.Export.Main")
 _TABLES = ("formats", "formulas", "models")
@@ -26,10 +27,10 @@ run_meta PyBounds.Export.printProofs
 """
 
 
-def generate(project: Project) -> dict[str, str]:
+def generate(project: Project, *, clean: bool = False) -> dict[str, str]:
     """Builds and checks the proofs, and gives the text of each generated file by its relative path."""
     sources = source_digests(project.root)
-    project.build(*ROOT_MODULES)
+    project.build(*ROOT_MODULES, clean=clean)
     printed = project.run("".join(f"import {module}\n" for module in ROOT_MODULES) + _DRIVER)
     exported = json.loads(printed.rstrip().rpartition("\n")[2])
     if source_digests(project.root) != sources:
@@ -50,7 +51,17 @@ def generate(project: Project) -> dict[str, str]:
         "sources": sources,
         "artifacts": {name: hashlib.sha256(text.encode()).hexdigest() for name, text in artifacts.items()},
     }
-    return {f"proofs/{name}": text for name, text in artifacts.items()} | {MANIFEST: _dump(manifest)}
+    error_models = {name: table for name, table in tables.items() if name not in _TABLES}
+    files = {f"proofs/{name}": text for name, text in artifacts.items()}
+    return files | {MANIFEST: _dump(manifest), catalogue.PATH: catalogue.page(error_models, tables["models"])}
+
+
+def verify(project: Project, *, clean: bool = False) -> None:
+    """Refuses unless the kernel accepts every proof afresh, and the generated files are what they give."""
+    files = generate(project, clean=clean)
+    if stale := differences(project.root, files):
+        raise Refusal(f"These files are not what the Lean sources export: {', '.join(stale)}. {ADVICE}")
+    project.recheck()
 
 
 def differences(root: Path, files: dict[str, str]) -> list[str]:
@@ -87,18 +98,15 @@ def write(root: Path, files: dict[str, str]) -> list[str]:
     return changed
 
 
-def _source_of(module: str) -> str:
-    return f"lean/{module.replace('.', '/')}.lean"
-
-
 def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
     # What Lean generates has no line, and its problems also show in the declaration that it came from.
     found = [problem for problem in exported["problems"] if problem["line"]] or exported["problems"]
     problems = [
-        f"{_source_of(problem['module'])}:{problem['line'] or 1}: {problem['name']}: {problem['message']}"
+        f"{catalogue.source_of(problem['module'])}:{problem['line'] or 1}: "
+        f"{problem['name']}: {problem['message']}"
         for problem in found
     ]
-    imported = {_source_of(module) for module in exported["modules"]}
+    imported = {catalogue.source_of(module) for module in exported["modules"]}
     problems += [
         f"{source}: nothing imports this file. Import it in lean/PyBounds.lean, or delete it"
         for source in sorted(sources)

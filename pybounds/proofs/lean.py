@@ -1,7 +1,6 @@
 """Runs Lean on a checkout. Only people who work on the proofs need this."""
 
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,15 +36,19 @@ class Project:
         except OSError as error:
             raise UsageError(f"cannot read the pinned Lean version: {error}") from error
 
-    def lake(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    @property
+    def program(self) -> str:
+        """`PYBOUNDS_LAKE`, or else the `lake` that the set-up script installed, or else the one on PATH."""
+        installed = self.root / ".toolchain" / "bin" / "lake"
+        return os.environ.get("PYBOUNDS_LAKE") or (str(installed) if installed.is_file() else "lake")
+
+    def lake(self, *arguments: str, stdin: str = "", **environment: str) -> subprocess.CompletedProcess[str]:
         """Runs `lake` here. The result's `stdout` holds its errors too."""
-        # The set-up script installs Lean under .toolchain. It goes last, since it brings its own gcc.
-        path = os.pathsep.join([os.environ.get("PATH", ""), str(self.root / ".toolchain" / "bin")])
-        program = os.environ.get("PYBOUNDS_LAKE") or shutil.which("lake", path=path)
         try:
             return subprocess.run(
-                [program or "lake", *arguments],
+                [self.program, *arguments],
                 cwd=self.root,
+                env=os.environ | environment,
                 input=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -59,21 +62,33 @@ class Project:
                 "Install Lean with elan, or run ci/run.sh, which installs it from conda-forge."
             ) from error
 
-    def require(self, failure: str, *arguments: str, stdin: str = "") -> str:
+    def require(self, failure: str, *arguments: str, stdin: str = "", **environment: str) -> str:
         """The output of `lake`, or a refusal that opens with `failure`."""
-        result = self.lake(*arguments, stdin=stdin)
+        result = self.lake(*arguments, stdin=stdin, **environment)
         if result.returncode:
             lines = [line for line in result.stdout.splitlines() if not line.startswith("trace: .>")]
             raise Refusal("\n".join([f"{failure}:", *lines]))
         return result.stdout
 
-    def build(self, *modules: str) -> None:
-        """Brings `modules` up to date, with the pinned version of Lean."""
+    def build(self, *modules: str, clean: bool = False) -> None:
+        """Brings `modules` up to date with the pinned Lean; if `clean`, from nothing but the sources."""
         pinned = self.toolchain.rpartition(":v")[2]
         found = self.require("lake does not run", "--version").strip()
         if f"(Lean version {pinned})" not in found:
             raise UsageError(f"the proofs are pinned to Lean {pinned}, but `lake --version` says: {found}")
-        self.require("the proofs do not build", "build", "--quiet", *modules)
+        if clean:
+            self.require("the earlier build cannot be removed", "clean")
+        settings = {"LAKE_ARTIFACT_CACHE": "false"} if clean else {}
+        self.require("the proofs do not build", "build", "--quiet", *modules, **settings)
+
+    def recheck(self) -> None:
+        """Replays every built declaration through Lean's kernel, which no option or tactic can then skip."""
+        built = self.root / ".lake" / "build" / "lib" / "lean"
+        # The checker takes whatever it finds, so what is left of deleted files has to go.
+        for module in built.rglob("*.olean"):
+            if not (self.root / "lean" / module.relative_to(built).with_suffix(".lean")).exists():
+                module.unlink()
+        self.require("the kernel rejects the built proofs", "env", "leanchecker", "PyBounds")
 
     def run(self, source: str) -> str:
         """What the Lean program `source` prints. Its imports must be built."""

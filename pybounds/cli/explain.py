@@ -1,0 +1,71 @@
+"""`pybounds explain`: a theorem, a model or a formula in words and symbols."""
+
+import json
+import textwrap
+from typing import Any
+
+import click
+
+from pybounds.proofs import explain as lookup
+from pybounds.proofs.catalogue import short, summary
+from pybounds.proofs.store import Proofs, load
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--latex", is_flag=True, help="Write formulas as LaTeX.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with each formula also as data.")
+def explain(name: str | None, latex: bool, as_json: bool) -> None:
+    """Show a theorem's statement, assumptions and formula.
+
+    NAME is a theorem (dot_any_order), a model (Rounds), a formula (gamma), an error model's id (EM-DOT),
+    or K1a or K1b. With no NAME, list the theorems.
+    """
+    proofs = load()
+    if name is None and not as_json:
+        click.echo(_index(proofs))
+        return
+    names = sorted(proofs.theorems) if name is None else lookup.find(proofs, name)
+    entries = [lookup.describe(proofs, found, latex=latex) for found in names]
+    if as_json:
+        click.echo(json.dumps({"schema": 1, "results": entries}, indent=2))
+    else:
+        click.echo("\n\n\n".join(_text(proofs, entry) for entry in entries))
+
+
+def _index(proofs: Proofs) -> str:
+    width = max(map(len, map(short, proofs.theorems)), default=0)
+    rows = sorted(
+        (t["error_model"], t["kind"], short(name), summary(t)) for name, t in proofs.theorems.items()
+    )
+    return "\n".join(
+        f"{error_model:8}{kind:5}{name:{width}}  {textwrap.shorten(doc, 80, placeholder=' …')}"
+        for error_model, kind, name, doc in rows
+    )
+
+
+def _text(proofs: Proofs, entry: dict[str, Any]) -> str:
+    written = entry.get("symbolic", {})
+    variables = entry.get("variables", [])
+    width = max((len(variable["name"]) for variable in variables), default=0)
+    sections = {
+        "Statement": [entry.get("statement")],
+        "Definition": [entry.get("definition")],
+        "Bound": [written.get("bound")],
+        "Side conditions": written.get("conditions", []),
+        "Formulas": written.get("where", []),
+        "Variables": [f"{v['name']:{width}}  {v['type']:5}  {v['meaning']}".rstrip() for v in variables]
+        + entry.get("definitions", []),
+        "Models": [f"{short(model)}: {summary(proofs.models[model])}" for model in entry.get("models", [])],
+        "Assumes": entry.get("assumes", []),
+        "Witnesses": entry.get("witnesses", []),
+        "Axioms": [", ".join(entry.get("axioms", []))],
+    }
+    facts = ", ".join(entry[key] for key in ("kind", "error_model", "source") if key in entry)
+    parts = [f"{click.style(entry['name'], bold=True)} ({facts})\n{entry['doc']}".rstrip()]
+    parts += [
+        f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
+        for title, lines in sections.items()
+        if any(lines)
+    ]
+    return "\n\n".join(parts)
