@@ -1,4 +1,5 @@
 import PyBounds.Bounds.Accumulate.Kernels
+import PyBounds.Bounds.Convolution.AnyOrder
 import PyBounds.Bounds.Sum
 import PyBounds.Bounds.Dot
 /- The whole library. A proof file that this module does not reach fails the export. -/

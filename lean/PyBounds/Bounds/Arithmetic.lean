@@ -75,7 +75,7 @@ theorem eq_of_abs_sub_nonpos (h : |x' - x| ≤ 0) : x' = x := by grind [abs]
   cast_error kernel hu heta (by rw [abs_le] at hx hy ⊢; grind) hmagnitude hinexact
 
 /-- The exact product of two values that carry error. -/
-theorem product_carry (hx : |x' - x| ≤ x_error) (hy : |y' - y| ≤ y_error)
+@[rule "EM-ELEM"] theorem product_carry (hx : |x' - x| ≤ x_error) (hy : |y' - y| ≤ y_error)
     (hxm : |x| ≤ x_magnitude) (hym : |y| ≤ y_magnitude) :
     |x' * y' - x * y| ≤ productCarry x_magnitude x_error y_magnitude y_error := by
   have := abs_mul_le (x := x') (a := x_magnitude + x_error) (by have := abs_le_add x' x; grind) hy
