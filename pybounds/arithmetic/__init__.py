@@ -1,0 +1,1 @@
+"""What a kernel's arithmetic is declared to be: formats, hardware profiles and their combination."""

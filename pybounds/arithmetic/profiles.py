@@ -1,0 +1,127 @@
+"""What each kind of hardware may do. A profile is data: adding a GPU adds a row."""
+
+from dataclasses import dataclass
+
+from pybounds.arrays.convert import Device
+from pybounds.arrays.dtypes import dtype_name
+from pybounds.errors import Refusal, UsageError
+
+
+@dataclass(frozen=True)
+class MatrixUnit:
+    """Lean's `MatrixUnit`, for products whose operands have one of the formats `operands`."""
+
+    operands: tuple[str, ...]
+    block_size: int
+    """The most products that one block holds."""
+    kept_bits: int
+    """Fraction bits kept below the largest exponent in a block."""
+    result_bits: int = 24
+    """Significand bits to which a block's total is cut."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operands", _format_names(self.operands))
+        for name in ("block_size", "kept_bits", "result_bits"):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
+                raise UsageError(f"A matrix unit's {name} must be a positive integer.")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The arithmetic that a device may use. One with matrix units admits its plain FMA units too."""
+
+    name: str
+    source: str
+    """Where these facts come from. Reports cite it."""
+    recorded: bool = False
+    """Whether outputs recorded on such hardware back it."""
+    units: tuple[MatrixUnit, ...] = ()
+    ftz: bool = False
+    flushed_products: tuple[str, ...] = ()
+    """Operand formats whose products flush subnormal inputs and results, even without `ftz`."""
+    directed: bool = False
+    """No rounding direction is fixed, in the store either."""
+    functions: str = "ieee"
+    """The table that gives the accuracy of its math library."""
+    architectures: tuple[str, ...] = ()
+    """The devices that pick this profile by themselves."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name and isinstance(self.source, str) and self.source):
+            raise UsageError("A profile needs a name, and a source for its facts.")
+        units = tuple(MatrixUnit(**unit) if isinstance(unit, dict) else unit for unit in self.units)
+        object.__setattr__(self, "units", units)
+        object.__setattr__(self, "flushed_products", _format_names(self.flushed_products))
+        object.__setattr__(self, "architectures", tuple(self.architectures))
+
+
+def _format_names(formats: tuple[str, ...] | str) -> tuple[str, ...]:
+    return tuple(map(dtype_name, [formats] if isinstance(formats, str) else formats))
+
+
+_HALF, _FP8, _TF32 = ("float16", "bfloat16"), ("e4m3fn", "e5m2"), ("tf32",)
+_MODELS = "Khattak and Mikaitis, arXiv 2512.07004; MMA-Sim, arXiv 2511.10909"
+
+
+def _nvidia(architectures: tuple[str, ...], recorded: bool, *units: MatrixUnit) -> Profile:
+    name = f"nvidia-{architectures[0]}"
+    return Profile(name, _MODELS, recorded, units, functions="cuda", architectures=architectures)
+
+
+PROFILES = {
+    profile.name: profile
+    for profile in [
+        Profile("ieee", "IEEE 754-2019"),
+        Profile(
+            "cpu",
+            "IEEE 754-2019; x86's AVX512-BF16 dot product flushes subnormals",
+            flushed_products=("bfloat16",),
+            functions="cpu",
+        ),
+        _nvidia(("sm70",), True, MatrixUnit(("float16",), 4, 23)),
+        _nvidia(("sm80",), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24)),
+        _nvidia(
+            ("sm89",), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FP8, 16, 13, 14)
+        ),
+        _nvidia(
+            ("sm90",), True, MatrixUnit(_HALF, 16, 25), MatrixUnit(_TF32, 8, 25), MatrixUnit(_FP8, 32, 13, 14)
+        ),
+        _nvidia(
+            ("sm100",), False, MatrixUnit(_HALF, 16, 25), MatrixUnit(_TF32, 8, 25), MatrixUnit(_FP8, 32, 25)
+        ),
+        Profile("amd-cdna2", _MODELS, ftz=True, functions="amd", architectures=("gfx90a",)),
+        Profile(
+            "amd-cdna3",
+            _MODELS,
+            units=(MatrixUnit(_HALF + _TF32 + _FP8, 8, 24),),
+            functions="amd",
+            architectures=("gfx942",),
+        ),
+        Profile("webgpu", "WGSL, Floating Point Evaluation", ftz=True, directed=True, functions="webgpu"),
+    ]
+}
+
+
+def get_profile(profile: Profile | str) -> Profile:
+    if isinstance(profile, Profile):
+        return profile
+    if profile not in PROFILES:
+        raise Refusal(
+            f"There is no profile named {profile!r}. Use one of {', '.join(PROFILES)}, "
+            "or describe the hardware with pybounds.Profile."
+        )
+    return PROFILES[profile]
+
+
+def profile_of(device: Device) -> Profile:
+    """The profile that a device picks. An unknown device is refused, never guessed."""
+    if device.kind == "cpu":
+        return PROFILES["cpu"]
+    for profile in PROFILES.values():
+        if device.architecture in profile.architectures:
+            return profile
+    raise Refusal(
+        f"No profile is known for the device {device.kind} {device.architecture}".rstrip()
+        + f". If one of {', '.join(PROFILES)} describes it, pass that as profile=; "
+        "otherwise describe it with pybounds.Profile."
+    )

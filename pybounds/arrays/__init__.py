@@ -1,0 +1,1 @@
+"""Arrays of NumPy, torch and JAX, and the names of their types. Knows nothing of bounds."""

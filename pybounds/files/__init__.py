@@ -1,0 +1,1 @@
+"""Reads and writes tensors in files. Knows nothing of bounds."""

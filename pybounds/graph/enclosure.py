@@ -1,0 +1,45 @@
+"""What is known of the values that a correct kernel holds at one step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pybounds.arrays.convert import Array
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    """The kernel's value is within `budget` of `value`. Never change these arrays in place.
+
+    A NaN or an infinity with a finite budget is *due*: the kernel must hold just that. An infinite
+    budget says that nothing is known, so the kernel may hold anything, a NaN too.
+    """
+
+    value: Array
+    """Float64, with the tile's shape."""
+    budget: Array = 0.0
+    """A float, or a float64 array that broadcasts to the tile. Never NaN."""
+    overflow: Array | None = None
+    """Where an intermediate may overflow: the kernel's value is within the budget, or is not finite.
+    An op never sees this on its inputs, where it has become an infinite budget."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether the budget is the plain number zero, as an input's is."""
+        return isinstance(self.budget, int | float) and self.budget == 0
+
+    def map(self, move: Callable[[Array], Array], xp: Any) -> "Enclosure":
+        """The same elements, rearranged by `move`."""
+
+        def moved(part: Array) -> Array:
+            plain = part is None or isinstance(part, int | float)
+            return part if plain else move(xp.broadcast_to(xp.asarray(part), self.value.shape))
+
+        return Enclosure(move(self.value), moved(self.budget), moved(self.overflow))
+
+    def without_overflow(self, xp: Any) -> "Enclosure":
+        if self.overflow is None:
+            return self
+        budget = xp.asarray(self.budget, dtype=xp.float64, device=getattr(self.value, "device", None))
+        return Enclosure(self.value, xp.where(self.overflow, math.inf, budget))

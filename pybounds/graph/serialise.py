@@ -1,0 +1,100 @@
+"""Descriptions as JSON data and named arrays."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pybounds.arithmetic.declared import declare
+from pybounds.arrays.convert import Array, to_numpy
+from pybounds.errors import UsageError
+from pybounds.graph.description import INPUT, Description, describe, walk
+
+
+def descriptions(result: Any) -> list[Description]:
+    """Those in a spec's result, which may be a tuple or a dict."""
+    if isinstance(result, Mapping | tuple | list):
+        return [
+            d
+            for part in (result.values() if isinstance(result, Mapping) else result)
+            for d in descriptions(part)
+        ]
+    return [] if result is None else [result]
+
+
+def to_graph(result: Any) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The graph of a spec's result, and the arrays that it names."""
+    nodes = walk(*descriptions(result))
+    places = {id(node): place for place, node in enumerate(nodes)}
+    entries, arrays = [], {}
+    for place, node in enumerate(nodes):
+        entry: dict[str, Any] = {"op": node.op}
+        if node.op == INPUT:
+            entry["tensor"] = name = node.name or f"input{place}"
+            arrays[name] = to_numpy(node.array)
+            if np.any(node.error):
+                entry["error"] = f"{name}.error"
+                arrays[entry["error"]] = np.broadcast_to(node.error, node.shape)
+        else:
+            entry |= {
+                "inputs": [places[id(operand)] for operand in node.inputs],
+                "shape": node.shape,
+                "params": {name: _encode(value) for name, value in node.params.items()},
+                "dtype": node.dtype,
+                "wide": node.wide,
+                "arithmetic": node.arithmetic and node.arithmetic.to_dict(),
+            }
+        entries.append(entry)
+
+    def outline(part: Any) -> Any:
+        if isinstance(part, Mapping):
+            return {key: outline(item) for key, item in part.items()}
+        return list(map(outline, part)) if isinstance(part, tuple | list) else places.get(id(part))
+
+    return {"nodes": entries, "result": outline(result)}, arrays
+
+
+def from_graph(graph: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
+    nodes: list[Description] = []
+
+    def filled(part: Any) -> Any:
+        if isinstance(part, Mapping):
+            return {key: filled(item) for key, item in part.items()}
+        return tuple(map(filled, part)) if isinstance(part, list) else None if part is None else nodes[part]
+
+    try:
+        for entry in graph["nodes"]:
+            if entry["op"] == INPUT:
+                error = arrays[entry["error"]] if "error" in entry else 0.0
+                nodes.append(replace(describe(arrays[entry["tensor"]]), name=entry["tensor"], error=error))
+                continue
+            nodes.append(
+                Description(
+                    op=entry["op"],
+                    inputs=tuple(nodes[place] for place in entry["inputs"]),
+                    shape=tuple(entry["shape"]),
+                    params={name: _decode(value) for name, value in entry["params"].items()},
+                    dtype=entry["dtype"],
+                    wide=entry["wide"],
+                    arithmetic=None if entry["arithmetic"] is None else declare(None, entry["arithmetic"]),
+                )
+            )
+        return filled(graph["result"])
+    except (KeyError, IndexError, TypeError, AttributeError) as error:
+        raise UsageError(f"The spec graph is malformed, or names a missing tensor: {error!r}.") from None
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, tuple | list):
+        return list(map(_encode, value))
+    return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_decode, value))
+    return float(value["float"]) if isinstance(value, dict) else value

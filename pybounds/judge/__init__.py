@@ -1,0 +1,1 @@
+"""Judges an output against a description, and reports the verdict."""

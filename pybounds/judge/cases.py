@@ -1,0 +1,117 @@
+"""Case files: a kernel's inputs and outputs, with what it should compute and its declared arithmetic."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pybounds.arithmetic.declared import Arithmetic, declare
+from pybounds.arrays.convert import Array, to_numpy
+from pybounds.errors import Refusal, UsageError
+from pybounds.files import safetensor
+from pybounds.graph.description import describe
+from pybounds.graph.registry import FUNCTIONS, find_function
+from pybounds.graph.serialise import from_graph, to_graph
+from pybounds.judge.compare import judge
+from pybounds.judge.report import Report
+
+VERSION = 1
+SUFFIX = ".safetensors"
+
+_KEYS = ("version", "op", "params", "spec", "arithmetic")
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: dict[str, Array]
+    expected: Any
+    """A description, or a tuple or dict of them."""
+    out: Any
+    """Shaped like `expected`; None if the file holds no output."""
+    arithmetic: Arithmetic
+    notes: dict[str, str] = field(default_factory=dict)
+    """The rest of the metadata."""
+
+    def judge(self, **keywords: Any) -> Report:
+        """The verdict on the recorded output. The keywords override the declared arithmetic."""
+        min_certified = keywords.pop("min_certified", 0.5)
+        arithmetic = declare(self.arithmetic, keywords)
+        if arithmetic.profile is None:
+            raise UsageError("The case declares no profile, and a file has no device to take one from.")
+        return judge(self.out, self.expected, arithmetic, min_certified=min_certified)
+
+
+def call_op(name: str, tensors: Mapping[str, Array], params: Mapping[str, Any]) -> Any:
+    """An op's description, from arrays and parameters named as in its signature."""
+    function = find_function(name)
+    described = {key: replace(describe(array), name=key) for key, array in tensors.items()}
+    signature = inspect.signature(function)
+    try:
+        signature.bind(**described, **params)
+    except TypeError as error:
+        raise UsageError(f"{name} takes {', '.join(signature.parameters)}: {error}.") from None
+    return function(**described, **params)
+
+
+def read_case(path: Path) -> Case:
+    tensors, metadata = safetensor.read(path)
+
+    def entry(key: str, kind: type, default: Any) -> Any:
+        try:
+            value = json.loads(metadata[key]) if key in metadata else default
+        except ValueError as error:
+            raise UsageError(f"{path}: its {key} is not JSON: {error}.") from None
+        if not isinstance(value, kind):
+            raise UsageError(f"{path}: its {key} must be a JSON {'number' if kind is int else 'object'}.")
+        return value
+
+    if not 1 <= (version := entry("version", int, 1)) <= VERSION:
+        raise UsageError(f"{path} has case format version {version}; this pybounds reads up to {VERSION}.")
+    inputs = {name: array for name, array in tensors.items() if name.partition(".")[0] != "out"}
+    if "spec" in metadata:
+        expected = from_graph(entry("spec", dict, {}), inputs)
+    elif "op" not in metadata:
+        raise UsageError(f"{path} is not a case file: its metadata has neither op nor spec.")
+    elif metadata["op"] not in FUNCTIONS:
+        raise Refusal(f"The op {metadata['op']!r} has no theorem in this version of pybounds.")
+    else:
+        expected = call_op(metadata["op"], inputs, entry("params", dict, {}))
+    notes = {key: value for key, value in metadata.items() if key not in _KEYS}
+    arithmetic = declare(None, entry("arithmetic", dict, {}))
+    return Case(inputs, expected, gather_outputs(tensors, expected), arithmetic, notes)
+
+
+def write_case(path: Path, case: Case) -> None:
+    graph, arrays = to_graph(case.expected)
+    inputs = {name: to_numpy(array) for name, array in case.inputs.items()}
+    entries = {"version": VERSION, "spec": graph, "arithmetic": case.arithmetic.to_dict()}
+    metadata = case.notes | {key: json.dumps(value, allow_nan=False) for key, value in entries.items()}
+    outputs = {name: to_numpy(array) for name, array in name_outputs(case.out).items()}
+    safetensor.write(path, arrays | inputs | outputs, metadata)
+
+
+def name_outputs(out: Any, name: str = "out") -> dict[str, Any]:
+    """Each array or description in a tuple or dict, as `out.NAME`; one alone is `out`."""
+    if not isinstance(out, Mapping | tuple | list):
+        return {} if out is None else {name: out}
+    parts = out.items() if isinstance(out, Mapping) else enumerate(out)
+    return {
+        inner: array for key, part in parts for inner, array in name_outputs(part, f"{name}.{key}").items()
+    }
+
+
+def gather_outputs(tensors: Mapping[str, Array], expected: Any, name: str = "out") -> Any:
+    """The tensors named `out` or `out.NAME`, arranged like `expected`."""
+    if isinstance(expected, Mapping):
+        return {key: gather_outputs(tensors, part, f"{name}.{key}") for key, part in expected.items()}
+    if not isinstance(expected, tuple | list):
+        return tensors.get(name)
+    # A named tuple's outputs go by place or by name, and the first may be plain `out`.
+    names = getattr(expected, "_fields", [None] * len(expected))
+    found = []
+    for place, (alias, part) in enumerate(zip(names, expected, strict=True)):
+        keys = [f"{name}.{place}", f"{name}.{alias}", *[name] * (place == 0)]
+        found.append(gather_outputs(tensors, part, next((key for key in keys if key in tensors), keys[0])))
+    return tuple(found)

@@ -1,0 +1,183 @@
+"""One output beside one description, judged tile by tile."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from pybounds.arithmetic.declared import Arithmetic
+from pybounds.arithmetic.formats import get_format
+from pybounds.arithmetic.resolved import resolve
+from pybounds.arrays.backend import Backend
+from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.graph import tiles
+from pybounds.graph.description import Description, walk
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Evaluation, least_positive
+from pybounds.graph.tiles import Tile
+from pybounds.judge.interval import Elements, Store, examine
+from pybounds.judge.tally import Tally
+from pybounds.judge.verdict import Status
+from pybounds.proofs.store import Proofs
+
+
+class Comparison:
+    """`out` is a native array of the description's shape, and `arithmetic` names a profile."""
+
+    def __init__(self, out: Array, root: Description, arithmetic: Arithmetic, proofs: Proofs) -> None:
+        self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
+        self.backend = Backend.of([out, *(node.array for node in walk(root))])
+        self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs)
+        self.dtype = dtype_name(out.dtype)
+        last = resolve(arithmetic.overridden(root.arithmetic), proofs)
+        self.profile = last.profile
+        self.store = Store(
+            get_format(self.dtype, proofs) if is_float(self.dtype) else None, last.directed, last.ftz
+        )
+        for name in self.store.theorems:
+            proofs.theorem(name, "EM-FLT")
+
+    def with_(self, *, root: Description | None = None, arithmetic: Arithmetic | None = None) -> "Comparison":
+        """The same output, beside another description or under another declaration."""
+        return Comparison(
+            self.out, self.root if root is None else root, arithmetic or self.arithmetic, self.proofs
+        )
+
+    def tally(self, only: Iterable[Tile] | None = None, statuses: Array | None = None) -> Tally:
+        """Judges the output, or `only` some regions of it. Fills `statuses`, a NumPy array, if given."""
+        tally = Tally()
+        with self.evaluation.running():
+            try:
+                for tile, enclosure in self._pieces(only):
+                    self._judge(tile, enclosure, tally, statuses)
+            finally:
+                self._forget()
+        return tally
+
+    def records(self) -> Elements:
+        """Every element's record, as NumPy arrays."""
+        whole = {field.name: np.empty(self.root.shape) for field in fields(Elements)}
+        whole["status"] = np.empty(self.root.shape, np.int8)
+        with self.evaluation.running():
+            for tile, enclosure in self._pieces(None):
+                elements = self._examine(tile, self._actual(tile), self._flat(enclosure), slice(None))
+                for name, array in whole.items():
+                    array[tile] = to_numpy(getattr(elements, name)).reshape(tiles.extent(tile))
+        self._forget()
+        return Elements(**whole)
+
+    def _forget(self) -> None:
+        self.evaluation.forget()
+        self.__dict__.pop("_without_underflow", None)
+
+    def _pieces(self, only: Iterable[Tile] | None) -> Iterator[tuple[Tile, Enclosure]]:
+        """An op's tile may suit its arithmetic and be too large for a cache, so it is cut again."""
+        xp = self.backend.xp
+        for tile in self.evaluation.tiles() if only is None else only:
+            enclosure, shape = self.evaluation.enclose(tile), tiles.extent(tile)
+            if xp is not np or math.prod(shape) <= 2 * tiles.ELEMENTS:
+                yield tile, enclosure
+                continue
+            for part in tiles.grid(shape, tiles.tile_shape(shape)):
+                placed = tuple(
+                    slice(t.start + p.start, t.start + p.stop) for t, p in zip(tile, part, strict=True)
+                )
+                yield placed, enclosure.map(lambda array: array[part], xp)  # noqa: B023
+
+    def _actual(self, tile: Tile) -> Array:
+        return self.backend.widen(self.out[tile]).reshape(-1)
+
+    def _flat(self, enclosure: Enclosure) -> Enclosure:
+        return enclosure.map(lambda array: array.reshape(-1), self.backend.xp)
+
+    def _judge(self, tile: Tile, enclosure: Enclosure, tally: Tally, statuses: Array | None) -> None:
+        xp, actual, flat = self.backend.xp, self._actual(tile), self._flat(enclosure)
+        size = abs(flat.value)
+        allowance = flat.budget + self.store.reach(xp.minimum(abs(actual), size), xp)
+        self._add_resolution(tally, allowance, size)
+
+        cleared = self._cleared(flat, size)
+        if cleared is None:
+            places = xp.arange(len(actual), device=self.backend.device)
+        else:
+            ratio = abs(actual - flat.value) / allowance
+            cleared &= ratio < 1
+            places = xp.nonzero(~cleared)[0]
+            tally.counts[Status.CERTIFIED] += len(actual) - len(places)
+            ratio[places] = -1.0
+            closest = xp.argmax(ratio).reshape(1)
+            if len(places) < len(actual) and float(ratio[closest][0]) > tally.worst_ratio:
+                tally.consider(tile, closest, self._examine(tile, actual, flat, closest), [0])
+
+        found = np.full(len(actual) if statuses is not None else 0, Status.CERTIFIED, np.int8)
+        if len(places):
+            elements = self._examine(tile, actual, flat, places)
+            tally.add(tile, places, elements, xp)
+            if statuses is not None:
+                found[to_numpy(places)] = to_numpy(elements.status)
+        if statuses is not None:
+            statuses[tile] = found.reshape(tiles.extent(tile))
+
+    def _add_resolution(self, tally: Tally, allowance: Array, size: Array) -> None:
+        sums = float(allowance.sum()), float(size.sum())
+        if not math.isfinite(sum(sums)):
+            known = self.backend.xp.isfinite(allowance + size)
+            sums = float(allowance[known].sum()), float(size[known].sum())
+        tally.allowance_sum += sums[0]
+        tally.exact_sum += sums[1]
+
+    def _cleared(self, flat: Enclosure, size: Array) -> Array | None:
+        """The quick test: where an element that is within its allowance is sure to be certified."""
+        format = self.store.format
+        if format is None or format.precision < 8 or self._near_floor(flat):
+            return None
+        self.evaluation.rule("PyBounds.store_quick")
+        cleared = size >= 4 * flat.budget
+        if not float(size.min()) >= 2 * format.min_normal:
+            cleared &= size >= 2 * format.min_normal
+        if not float(size.max()) <= format.max_finite / 2:
+            cleared &= size <= format.max_finite / 2
+        return cleared if flat.overflow is None else cleared & ~flat.overflow
+
+    def _examine(self, tile: Tile, actual: Array, flat: Enclosure, places: Array) -> Elements:
+        xp = self.backend.xp
+        chosen = flat.map(lambda array: array[places], xp)
+        elements = examine(actual[places], chosen, self.store, xp)
+        status = elements.status
+        open_ = (status == Status.CERTIFIED.value) | (status == Status.BELOW_RESOLUTION.value)
+        if (self.store.flush or self._near_floor(chosen)) and xp.any(open_):
+            strict = self._flat(self._without_underflow.enclose(tile)).map(lambda array: array[places], xp)
+            without = examine(actual[places], strict, replace(self.store, flush=False), xp).status
+            needed = without >= Status.MISMATCH.value
+            widened = (without <= Status.ZERO.value) & (status != Status.CERTIFIED.value)
+            status[open_ & (needed | widened)] = Status.AMBIGUOUS_AT_FLOOR.value
+        return elements
+
+    @cached_property
+    def _without_underflow(self) -> Evaluation:
+        return Evaluation(
+            self.root, self.arithmetic, backend=self.backend, proofs=self.proofs, underflow=False
+        )
+
+    def _near_floor(self, enclosure: Enclosure) -> bool:
+        """Whether the underflow allowance can be a visible share of a budget. It never decides a mismatch."""
+        rounders = self.evaluation.rounders
+        if not rounders:
+            return False
+        least = min(self.evaluation.least_budget, least_positive(enclosure.budget, self.backend.xp))
+        if least < math.sqrt(max(rounder.format.min_normal for rounder in rounders)):
+            return True
+        return any(rounder.flush for rounder in rounders) and self._has_subnormal_input
+
+    @cached_property
+    def _has_subnormal_input(self) -> bool:
+        for node in self.evaluation.nodes:
+            if node.array is not None and node.dtype and is_float(node.dtype):
+                least = get_format(node.dtype, self.proofs).min_normal
+                for tile in tiles.grid(node.shape, self.evaluation.tile_shape(node)):
+                    if least_positive(abs(self.backend.widen(node.array[tile])), self.backend.xp) < least:
+                        return True
+        return False

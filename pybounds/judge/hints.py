@@ -1,0 +1,89 @@
+"""Which weaker declaration would explain a mismatch. A hint never changes the verdict."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pybounds.arithmetic.declared import Arithmetic
+from pybounds.errors import Refusal, UsageError
+from pybounds.judge.comparison import Comparison
+from pybounds.judge.tally import Tally
+from pybounds.judge.verdict import Status
+
+_MOST_HINTS = 3
+_MOST_TILES = 8
+
+
+@dataclass(frozen=True)
+class Weaker:
+    """A declaration to try, and what commonly makes a kernel need it."""
+
+    keywords: dict[str, Any]
+    cause: str
+    dtypes: Collection[str] = ()
+    """Tried only if an input or the output has one of these types; if empty, always."""
+
+
+def _narrow(dtype: str) -> list[Weaker]:
+    return [
+        Weaker(
+            {"partials": dtype},
+            f"{dtype} partial sums: PyTorch allows them in split-K products by default, "
+            "and some kernels round before they add the bias",
+            [dtype],
+        ),
+        Weaker({"intermediates": dtype}, f"inner values, such as a row's sum, rounded to {dtype}", [dtype]),
+        Weaker({"acc": dtype}, f"a {dtype} accumulator", [dtype]),
+    ]
+
+
+WEAKER = [
+    Weaker({"ftz": True}, "subnormals flushed to zero, as by fast-math builds and CUDA's atomic add"),
+    Weaker({"math": "fast"}, "fast functions and division, which Triton uses by default"),
+    Weaker({"acc": "float32"}, "float32 arithmetic on float64 data", ["float64"]),
+    Weaker(
+        {"operands": "tf32"},
+        "operands cut to TF32, which Triton's tl.dot and cuDNN's convolutions do by default",
+        ["float32"],
+    ),
+    *_narrow("float16"),
+    *_narrow("bfloat16"),
+    Weaker({"operands": "bfloat16"}, "operands rounded to bfloat16, as under autocast", ["float32"]),
+    Weaker({"rounding": "any"}, "a store or a sum that truncates"),
+]
+"""The likeliest first."""
+
+DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = []
+"""Further explanations of a mismatch, which no declaration covers."""
+
+
+def hints(comparison: Comparison, tally: Tally) -> list[str]:
+    found = []
+    for weaker in _candidates(comparison):
+        if len(found) < _MOST_HINTS and _explains(comparison, tally, weaker):
+            declaration = ", ".join(f"{name}={value!r}" for name, value in weaker.keywords.items())
+            found.append(
+                f"Declaring {declaration} would explain this output. A common cause is {weaker.cause}."
+            )
+    return found + [text for diagnose in DIAGNOSES if (text := diagnose(comparison, tally))]
+
+
+def _candidates(comparison: Comparison) -> Iterator[Weaker]:
+    dtypes = {comparison.dtype, *(node.dtype for node in comparison.evaluation.nodes)}
+    declared = comparison.arithmetic.given()
+    for weaker in WEAKER:
+        if not weaker.keywords.items() <= declared.items() and (
+            not weaker.dtypes or dtypes & {*weaker.dtypes}
+        ):
+            yield weaker
+
+
+def _explains(comparison: Comparison, tally: Tally, weaker: Weaker) -> bool:
+    try:
+        retried = comparison.with_(arithmetic=comparison.arithmetic.overridden(Arithmetic(**weaker.keywords)))
+        counts = retried.tally(tally.failing_tiles[:_MOST_TILES]).counts
+    except (Refusal, UsageError):
+        return False
+    # A bound so wide that it admits anything explains nothing.
+    telling = counts[Status.CERTIFIED] or counts[Status.AMBIGUOUS_AT_FLOOR]
+    return bool(telling) and not (counts[Status.MISMATCH] or counts[Status.INVALID])
