@@ -58,7 +58,7 @@ DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = []
 
 
 def hints(comparison: Comparison, tally: Tally) -> list[str]:
-    found = []
+    found: list[str] = []
     for weaker in _candidates(comparison):
         if len(found) < _MOST_HINTS and _explains(comparison, tally, weaker):
             declaration = ", ".join(f"{name}={value!r}" for name, value in weaker.keywords.items())

@@ -24,7 +24,7 @@ class Later:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Report:
-    """True only for a pass. A pass says that these outputs are within the bound, not that a kernel is proved."""
+    """True only for a pass, which says that these outputs are within the bound, and no more."""
 
     verdict: Verdict
     name: str = ""
