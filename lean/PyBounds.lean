@@ -1,3 +1,8 @@
+import PyBounds.Bounds.Extreme
+import PyBounds.Bounds.Mean
+import PyBounds.Bounds.Accumulate.Textbook
+import PyBounds.Bounds.Accumulate.Range
+import PyBounds.Bounds.Accumulate.Exact
 import PyBounds.Bounds.Accumulate.Kernels
 import PyBounds.Bounds.Convolution.AnyOrder
 import PyBounds.Bounds.Sum
