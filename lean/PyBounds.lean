@@ -15,6 +15,8 @@ import PyBounds.Bounds.Convolution.Fold
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Selection
 import PyBounds.Bounds.Sequential
+import PyBounds.Bounds.Softmax
+import PyBounds.Bounds.Softmax.Kernels
 import PyBounds.Bounds.Softmax.Weight
 import PyBounds.Export.Attributes
 import PyBounds.Float.Format

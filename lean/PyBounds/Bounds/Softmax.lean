@@ -1,0 +1,187 @@
+import PyBounds.Bounds.Softmax.Quotient
+import PyBounds.Bounds.Softmax.Smoothing
+/-! Softmax, log-softmax, log-sum-exp and cross-entropy, two-pass or online with any blocking.
+
+With `n` live keys, an exponential that errs by `ρ` and a largest logit of size `top`, the total has a relative
+error of about `σ = n (ρ + 2u) + 2u·top`. Then, to first order:
+
+| Result | Error | Theorem |
+|---|---|---|
+| log-sum-exp | absolute, `σ` | `logsumexp_any_blocking` |
+| log-softmax | absolute, `σ + 3u·gap` | `log_softmax_any_blocking` |
+| cross-entropy | the same at the target, plus a sum's error if smoothed | `cross_entropy_any_blocking` |
+| softmax | relative, `σ + 6u·gap` | `softmax_any_blocking` |
+
+A key's gap is its distance below the largest logit. The kernel's logits `x'` may differ from the exact `x` by
+`x_error + x_slope * gap`. The caller chooses `cutoff`: weights below `exp (-cutoff)` get an absolute bound. -/
+namespace PyBounds
+open Std
+
+variable {ι : Type} {ks : List ι} {x x' : ι → Real} {i : ι} {acc inner partials : Rounder}
+  {additions rescalings passes revisits count : Nat}
+  {u eta inner_u inner_eta partial_u partial_eta exp_relative exp_slope exp_absolute log_relative log_absolute
+    divide_relative divide_absolute x_error x_slope top spread mean_gap total log_total cutoff tail gap
+    probability y : Real}
+
+set_option hygiene false
+
+local notation "KERNEL" => RowKernel.mk (Exponential.mk acc exp_relative exp_slope exp_absolute) inner partials
+  log_relative log_absolute divide_relative divide_absolute
+local notation "STEPS" => Steps.mk additions rescalings passes
+
+-- A weight errs by `CONSTANT(…) + SLOPE * gap` in its exponent, after so many additions, rescalings and passes.
+local notation "CALL" => expConstant u eta exp_relative exp_slope exp_absolute
+local notation "SLOPE" => rowSlope u inner_u exp_slope x_slope
+local notation "CONSTANT(" a ", " r ", " p ")" =>
+  alongPath CALL u inner_u partial_u a r p + scoreConstant u eta inner_u inner_eta exp_slope x_error top
+local notation "ABSOLUTE(" a ", " r ", " p ")" => 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta a r p
+
+-- The relative error of the total.
+local notation "TOTAL" => totalError (CONSTANT(additions, rescalings, passes)) SLOPE
+  (ABSOLUTE(additions, rescalings, passes)) spread mean_gap cutoff tail total count
+
+-- The errors of the log-sum-exp and of the largest log-probability, when inner values round by `v` and `w`.
+local notation "LOG_SUM(" v ", " w ")" => logSumError u eta v w log_relative log_absolute top log_total (logDrift TOTAL)
+local notation "LOG_TOP(" v ", " w ")" => subtractConstant u eta v w top log_total (x_error + LOG_SUM(v, w))
+
+-- A probability taken as the exponential of a log-probability errs by these in its exponent.
+local notation "AGAIN_CONSTANT" => CALL + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * LOG_TOP(u, eta)
+local notation "AGAIN_SLOPE" => compound (expSlope u exp_slope) (subtractSlope u u x_slope)
+
+local notation "DIVISION" => divideError u inner_u inner_eta divide_relative divide_absolute TOTAL count
+
+-- The relative and absolute errors of a probability.
+local notation "RELATIVE" => greater
+  (compound ((weightRelative (CONSTANT(0, revisits, 0)) SLOPE gap cutoff + TOTAL) / (1 - TOTAL)) DIVISION)
+  (weightRelative AGAIN_CONSTANT AGAIN_SLOPE (gap + log_total) cutoff)
+local notation "UNDERFLOW" => greater
+  ((1 + DIVISION) * (weightAbsolute (CONSTANT(0, revisits, 0)) (ABSOLUTE(0, revisits, 0)) tail / (total * (1 - TOTAL))) +
+    (divide_absolute + eta))
+  (weightAbsolute AGAIN_CONSTANT exp_absolute tail)
+
+variable
+  (hacc : acc.u ≤ u ∧ acc.η ≤ eta) (hinner : inner.u ≤ inner_u ∧ inner.η ≤ inner_eta)
+  (hpartials : partials.u ≤ partial_u ∧ partials.η ≤ partial_eta)
+  (hx : ∀ k ∈ ks, |x' k - x k| - x_slope * gapOf ks x k ≤ x_error) (htop : |largest ks x| ≤ top)
+  (hspread : ∀ k ∈ ks, gapOf ks x k ≤ spread) (hmean : (sumOver ks fun k => softmax ks x k * gapOf ks x k) ≤ mean_gap)
+  (hcount : ks.length ≤ count) (htotal : total ≤ shiftedTotal ks x) (hlog : log (shiftedTotal ks x) ≤ log_total)
+  (htail : exp (-cutoff) ≤ tail)
+  (signs : 0 ≤ exp_relative ∧ 0 ≤ exp_slope ∧ 0 ≤ exp_absolute ∧ 0 ≤ x_error ∧ 0 ≤ x_slope ∧ 0 ≤ cutoff ∧ 0 < total)
+  (small : SLOPE < 1 ∧ largestDrift (CONSTANT(additions, rescalings, passes)) SLOPE spread cutoff < 1 ∧ TOTAL < 1)
+
+include hacc hinner hpartials signs in
+private theorem known : (KERNEL).Within u eta inner_u inner_eta partial_u partial_eta :=
+  ⟨⟨hacc.1, hacc.2⟩, ⟨hinner.1, hinner.2⟩, ⟨hpartials.1, hpartials.2⟩, signs.1, signs.2.1, signs.2.2.1⟩
+
+include hx htop signs in
+private theorem given : Logits ks x x' x_error x_slope top := ⟨signs.2.2.2.1, signs.2.2.2.2.1, htop, hx⟩
+
+include hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small
+
+private theorem normalized {shift sum : Real} (kernel : (KERNEL).Normalizes STEPS ks x' shift sum) :
+    Normalized ks x TOTAL shift sum ∧ logitError u eta x_error top ≤ 1 := by
+  have known := known (log_relative := log_relative) (log_absolute := log_absolute) (divide_relative := divide_relative)
+    (divide_absolute := divide_absolute) hacc hinner hpartials signs
+  have given := given hx htop signs
+  obtain ⟨k, hk, _⟩ := kernel.1
+  have some := List.ne_nil_of_mem hk
+  have near := kernel.shift_error known given small.1
+  have part : logitError u eta x_error top ≤ CONSTANT(additions, rescalings, passes) :=
+    RowKernel.logitError_le (steps := STEPS) known given small.1 (le_trans (abs_nonneg _) near)
+  have u0 := known.acc.u_nonneg
+  have below := le_of_lt (lt_of_le_of_lt part (le_driftFactor (le_trans (le_trans (abs_nonneg _) near) part)
+    (compound_nonneg (known.exponential given small.1).slope_nonneg (compound_nonneg (compound_nonneg u0 given.slope_nonneg)
+      (le_trans u0 (by have := known.inner.u_nonneg; clear small part; grind only))))
+    small.1 (le_trans (gapOf_nonneg hk) (hspread k hk)) signs.2.2.2.2.2.1 small.2.1).2.2)
+  obtain ⟨order, perm, shares⟩ := kernel.2.shares known given small.1 (fun _ h => h) near below
+  obtain ⟨error, rest⟩ := (shares.perm perm).total_error some hspread hmean hcount htotal signs.2.2.2.2.2.2
+    signs.2.2.2.2.2.1 htail small.1 small.2.1
+  exact ⟨⟨some, small.2.2, le_trans near (le_trans part rest), error⟩, below⟩
+
+include hlog
+
+/-- The error of a log-sum-exp. -/
+@[rule "EM-SMX", assumes "exp and log are as accurate as the profile's table says, and exp 0 is exactly 1."]
+theorem logsumexp_any_blocking (kernel : LogSumExp KERNEL STEPS ks x' y) :
+    |y - logSumExp ks x| ≤ LOG_SUM(inner_u, inner_eta) := by
+  obtain ⟨shift, sum, row, last⟩ := kernel
+  exact (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1.restores
+    (A := KERNEL) ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ htop hlog last
+
+private theorem log_softmax_error (kernel : LogSoftmax KERNEL STEPS ks x' i y) :
+    |y - (x i - logSumExp ks x)| ≤ LOG_TOP(inner_u, inner_eta) + subtractSlope u inner_u x_slope * gapOf ks x i := by
+  obtain ⟨hi, shift, sum, row, last⟩ := kernel
+  exact (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1.subtracts
+    (A := KERNEL) ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ htop hlog last hi (hx i hi)
+
+/-- The error of a log-probability. -/
+@[rule "EM-SMX", assumes "exp and log are as accurate as the profile's table says, and exp 0 is exactly 1."]
+theorem log_softmax_any_blocking (kernel : LogSoftmax KERNEL STEPS ks x' i y) (hgap : gapOf ks x i ≤ gap) :
+    |y - (x i - logSumExp ks x)| ≤ LOG_TOP(inner_u, inner_eta) + subtractSlope u inner_u x_slope * gap :=
+  le_trans (log_softmax_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small kernel)
+    ((Lean.Grind.OrderedAdd.add_le_right_iff _).1 (mul_le_mul_left hgap
+      (subtractSlope_nonneg ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ signs.2.2.2.2.1)))
+
+/-- The error of one row's cross-entropy. -/
+@[rule "EM-SMX", assumes "exp and log are as accurate as the profile's table says, and exp 0 is exactly 1."]
+theorem cross_entropy_any_blocking {adds : Summation} {smoothing average_gap sum_relative sum_absolute : Real}
+    (kernel : CrossEntropy KERNEL STEPS adds ks x' i smoothing y) (hgap : gapOf ks x i ≤ gap)
+    (haverage : sumOver ks (gapOf ks x) / ks.length ≤ average_gap)
+    (hsum : adds.scalar.relative count ≤ sum_relative ∧ adds.scalar.absolute count ≤ sum_absolute) (share : smoothing ≤ 1) :
+    |y - crossEntropy ks x i smoothing| ≤
+      lossError inner_u inner_eta sum_relative sum_absolute smoothing top log_total gap average_gap
+        (approximated inner_u inner_eta log_total LOG_TOP(inner_u, inner_eta))
+        (compound (subtractSlope u inner_u x_slope) inner_u) :=
+  kernel.error_of_parts (A := KERNEL) ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ (given hx htop signs) hlog
+    (fun _ => logsumexp_any_blocking hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small)
+    (fun _ _ => log_softmax_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small)
+    hcount hsum.1 hsum.2 hgap haverage share
+
+variable (hgap : gapOf ks x i ≤ gap)
+  (also_small : largestDrift (CONSTANT(0, revisits, 0)) SLOPE gap cutoff < 1 ∧ AGAIN_SLOPE < 1 ∧
+    largestDrift AGAIN_CONSTANT AGAIN_SLOPE (gap + log_total) cutoff < 1)
+include hgap also_small
+
+private theorem softmax_approximates (kernel : Softmax KERNEL STEPS revisits ks x' i y) :
+    Approximates RELATIVE UNDERFLOW (softmax ks x i) y := by
+  have known := known (log_relative := log_relative) (log_absolute := log_absolute) (divide_relative := divide_relative)
+    (divide_absolute := divide_absolute) hacc hinner hpartials signs
+  have given := given hx htop signs
+  have left (a b : Real) : a ≤ greater a b := by unfold greater; split <;> first | assumption | exact le_refl _
+  have right (a b : Real) : b ≤ greater a b := by
+    unfold greater; split; exact le_refl _; exact le_total.resolve_left ‹_›
+  have cutoff0 := signs.2.2.2.2.2.1
+  cases kernel with
+  | divide hi row weighs divides =>
+    obtain ⟨h, below⟩ := normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row
+    obtain ⟨order, perm, shares⟩ := weighs.shares known given small.1 (by simpa using hi)
+      (row.shift_error known given small.1) below
+    have weight := (shares.perm perm).single.approximates (gapOf_nonneg hi) hgap cutoff0 htail small.1 also_small.1
+    refine ((h.quotient hi weight htotal signs.2.2.2.2.2.2).trans (h.divides divides known.acc known.inner hcount)).mono
+      (left ..) (le_trans (le_of_eq ?_) (left ..))
+    simp only [Lean.Grind.Semiring.right_distrib, Lean.Grind.Semiring.one_mul]
+  | exponentiate hi row subtracts below call =>
+    have h := (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1
+    have log0 := log_nonneg (one_le_shiftedTotal (x := x) h.ne_nil)
+    have near := h.subtracts known.acc known.acc htop hlog subtracts hi (hx i hi)
+    have tracks := call.tracks_softmax (known.exponential given small.1) hi below
+      (h.subtractConstant_nonneg known.acc htop hlog subtracts given.error_nonneg)
+      (subtractSlope_nonneg known.acc known.acc given.slope_nonneg) near
+    rw [softmax_eq_exp hi]
+    exact (tracks.approximates (le_trans log0 (by have := gapOf_nonneg (x := x) hi; clear near small also_small; grind only))
+      (Lean.Grind.OrderedAdd.add_le_add hgap hlog) cutoff0 htail also_small.2.1 also_small.2.2).mono (right ..) (right ..)
+
+/-- The error of a probability: relative, but for underflow. -/
+@[rule "EM-SMX", assumes "exp, log and division are as accurate as the profile's table says, and exp 0 is exactly 1."]
+theorem softmax_any_blocking (kernel : Softmax KERNEL STEPS revisits ks x' i y)
+    (hprobability : |softmax ks x i| ≤ probability) : |y - softmax ks x i| ≤ RELATIVE * probability + UNDERFLOW :=
+  (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap also_small
+    kernel).error_le hprobability
+
+/-- The checker knows a probability only through its own float64 evaluation, `reference`. -/
+@[rule "EM-SMX"] theorem softmax_size {reference : Real} (replay : Softmax KERNEL STEPS revisits ks x' i reference)
+    (below : RELATIVE < 1) : |softmax ks x i| ≤ 1 / (1 - RELATIVE) * (reference + UNDERFLOW) :=
+  (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap also_small
+    replay).exact_le (le_of_lt (softmax_pos (by cases replay <;> assumption))) below
+
+end PyBounds
