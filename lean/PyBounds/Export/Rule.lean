@@ -22,7 +22,9 @@ structure Rule where
 instance : Nonempty Format := ⟨.float32⟩
 
 /-- `type` has a value whatever the other variables are, so a variable of this type assumes nothing. -/
-partial def inhabited (type : Expr) (depth : Nat := 8) : MetaM Bool :=
+partial def inhabited (type : Expr) (depth : Nat := 8) : MetaM Bool := do
+  -- Reducing would unfold `Real`.
+  if type.getForallBody.consumeMData.isConstOf `PyBounds.Real then return true
   forallTelescopeReducing type (whnfType := true) fun _ type => do
     if ← isProp type then return false
     if type.getAppFn.isFVar || type.isSort then return true
