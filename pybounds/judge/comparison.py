@@ -134,7 +134,9 @@ class Comparison:
         format = self.store.format
         if format is None or format.precision < 8 or self._near_floor(flat):
             return None
-        self.evaluation.rule("PyBounds.store_quick")
+        self.evaluation.rule(
+            "PyBounds.store_quick_outward" if self.store.directed else "PyBounds.store_quick"
+        )
         cleared = size >= 4 * flat.budget
         if not float(size.min()) >= 2 * format.min_normal:
             cleared &= size >= 2 * format.min_normal

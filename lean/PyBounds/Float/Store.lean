@@ -1,4 +1,4 @@
-import PyBounds.Float.Round
+import PyBounds.Float.Nearest
 /-! The last rounding of a kernel, into its output, as an interval.
 
 If the value before the store is within `B` of `y`, the output lies between the roundings of `y - B`
@@ -73,9 +73,49 @@ interval passes the greatest number. So an interval that lies wholly beyond it m
   · exact .inr (.inr ⟨rfl, by grind⟩)
   exact .inl ⟨_, rfl, abs_le.2 (by grind), inside⟩
 
-/-- An output within `B` of `y` is inside the interval, so the ends need not be rounded to accept it. -/
-@[fact "EM-FLT"] theorem store_quick (f : Format) (d : Direction) (value : f.Representable stored)
-    (h : |stored - y| ≤ B) : f.round d (y - B) ≤ stored ∧ stored ≤ f.round d (y + B) :=
-  f.round_fixes d value ▸ store_interval f d h
+/-- `stored` and `y` have one sign, and neither is smaller than `m`. -/
+def BothBeyond (m stored y : K) : Prop := 0 ≤ m ∧ (m ≤ stored ∧ m ≤ y ∨ stored ≤ -m ∧ y ≤ -m)
+
+/-- If `x` lies between `stored` and `y` and does not round to `stored`, it rounds a whole `ulp` away. -/
+private theorem apart (f : Format) (d : Direction) {m x : K} (value : f.Representable stored)
+    (beyond : BothBeyond m stored y) (between : stored ≤ x ∧ x ≤ y ∨ y ≤ x ∧ x ≤ stored) :
+    (stored < f.round d x → stored + f.ulp m ≤ f.round d x) ∧
+      (f.round d x < stored → f.round d x + f.ulp m ≤ stored) := by
+  have ⟨hx, hs⟩ : |m| ≤ |x| ∧ |m| ≤ |stored| := by grind [BothBeyond, abs]
+  have both := And.intro (f.ulp_le_gap d d hs hx) (f.ulp_le_gap d d hx hs)
+  rwa [f.round_fixes d value] at both
+
+/-- The quick test. An output that is less than `B` and half a unit in the last place from `y` is
+inside the interval, so the ends need not be rounded to accept it. -/
+@[fact "EM-FLT"] theorem store_quick (f : Format) {d : Direction} {m : K} (near : d.isNearest)
+    (value : f.Representable stored) (beyond : BothBeyond m stored y) (nonneg : 0 ≤ B)
+    (h : |stored - y| < B + f.ulp m / 2) : f.round d (y - B) ≤ stored ∧ stored ≤ f.round d (y + B) := by
+  constructor
+  · by_cases easy : y - B ≤ stored
+    · exact f.round_le d value easy
+    have := (apart f d (x := y - B) value beyond (by grind)).1
+    have := f.round_nearest near (y - B) value
+    grind [abs]
+  · by_cases easy : stored ≤ y + B
+    · exact f.le_round d value easy
+    have := (apart f d (x := y + B) value beyond (by grind)).2
+    have := f.round_nearest near (y + B) value
+    grind [abs]
+
+/-- Where the ends go outward, the quick test allows a whole unit in the last place. -/
+@[fact "EM-FLT"] theorem store_quick_outward (f : Format) {m : K} (value : f.Representable stored)
+    (beyond : BothBeyond m stored y) (nonneg : 0 ≤ B) (h : |stored - y| < B + f.ulp m) :
+    f.round .down (y - B) ≤ stored ∧ stored ≤ f.round .up (y + B) := by
+  constructor
+  · by_cases easy : y - B ≤ stored
+    · exact f.round_le _ value easy
+    have := (apart f .down (x := y - B) value beyond (by grind)).1
+    have := f.round_down_le (y - B)
+    grind [abs]
+  · by_cases easy : stored ≤ y + B
+    · exact f.le_round _ value easy
+    have := (apart f .up (x := y + B) value beyond (by grind)).2
+    have := f.le_round_up (y + B)
+    grind [abs]
 
 end PyBounds
