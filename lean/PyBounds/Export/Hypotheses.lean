@@ -89,6 +89,12 @@ private def restates (claim e : Expr) : Bool :=
     let swapped := mkApp2 inner.appFn!.appFn! inner.appArg! inner.appFn!.appArg!
     inner.occurs e || swapped.occurs e
 
+/-- `e` is `k ∈ ks`, and only says which element `claim` is about: `k` is in none of `others`. -/
+private def picksElement (claim : Expr) (others : Array Expr) (e : Expr) : Bool :=
+  match_expr e with
+  | Membership.mem _ _ _ list k => list.isFVar && k.isFVar && mentions claim k && !others.any (mentions · k)
+  | _ => false
+
 /-- Hides each `x 0` in `e` that `claim` is not about. A recurrence is given its start, and computes the rest. -/
 private def withoutStarts (claim e : Expr) : Expr :=
   e.replace fun
@@ -101,9 +107,7 @@ def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr)
     MetaM Hypotheses := do
   let models ← hypotheses.filterM fun h => return (← modelOf? h).isSome
   let results ← (models.filter (!replayed.contains ·)).filterMapM resultOf?
-  -- `k ∈ ks` only says which elements the conclusion is about.
-  let rest := hypotheses.filter fun h =>
-    !models.contains h && !(h.isAppOfArity ``Membership.mem 5 && h.appArg!.isFVar && !results.contains h.appArg!)
+  let rest := hypotheses.filter fun h => !models.contains h && !picksElement claim (results ++ bound.toArray) h
   for e in rest ++ bound.toArray do
     if let some result := results.find? (mentions (withoutStarts claim e)) then
       throwError "`{e}` mentions `{result}`, which the kernel computes (it is a model's last argument), so the \
@@ -126,7 +130,8 @@ def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr)
   conditions := conditions ++ checked
   let mut meanings : Array Meaning := #[]
   for h in described ++ aboutInputs do
-    let candidates := (← readings h).filter fun m => m.side == .equal || !isInput m.subject
+    let candidates := (← readings h).filter fun m =>
+      m.side == .equal || !(isInput m.subject || mentions claim m.subject)
     let (passed, auxiliary) := candidates.partition fun m => (formulas ++ checked).any (mentions · m.subject)
     let candidates := passed ++ auxiliary
     if let some meaning := candidates.find? (conflict? meanings · |>.isNone) then
@@ -138,7 +143,7 @@ def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr)
       let reason ← try discard (quoteCondition scalars h); pure m!"" catch error => pure error.toMessageData
       throwError "nothing checks the hypothesis `{h}`. Make it one of:\n  \
         - a model: apply a relation tagged @[model], and give that a @[witness];\n  \
-        - a meaning: `e ≤ v`, `v ≤ e` or `v = e`, possibly under ∀, where `v` is a bare variable that `e` lacks;\n  \
+        - a meaning: `e ≤ v`, `v ≤ e` or `v = e`, possibly under ∀, where `v` is a bare variable that `e`, and the quantity bounded, lack;\n  \
         - a side condition, which it is not, because {reason}"
   return { models, meanings, conditions := rest.filter conditions.contains }
 
