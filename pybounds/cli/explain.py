@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from pybounds.proofs import explain as lookup
 from pybounds.proofs.catalogue import short, summary
 from pybounds.proofs.store import Proofs, load
 
@@ -25,6 +24,8 @@ def explain(name: str | None, latex: bool, as_json: bool) -> None:
     if name is None and not as_json:
         click.echo(_index(proofs))
         return
+    from pybounds.proofs import explain as lookup  # It imports SymPy, which is slow to load.
+
     names = sorted(proofs.theorems) if name is None else lookup.find(proofs, name)
     entries = [lookup.describe(proofs, found, latex=latex) for found in names]
     if as_json:

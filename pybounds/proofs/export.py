@@ -104,7 +104,7 @@ def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
     problems = [
         f"{catalogue.source_of(problem['module'])}:{problem['line'] or 1}: "
         f"{problem['name']}: {problem['message']}"
-        for problem in found
+        for problem in sorted(found, key=lambda problem: (problem["module"], problem["line"] or 1))
     ]
     imported = {catalogue.source_of(module) for module in exported["modules"]}
     problems += [

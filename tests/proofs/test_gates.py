@@ -60,11 +60,11 @@ def test_verify_sees_through_refreshed_digests(checkout):
 def test_verify_rechecks_a_proof_that_skipped_the_kernel(checkout):
     checkout.add("""
 set_option debug.skipKernelTC true in
-run_meta Lean.addDecl <| .thmDecl
-  { name := `skipped, levelParams := [], type := Lean.mkConst ``False, value := Lean.mkConst ``True.intro }
+run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const ``True.intro [], [`skipped]⟩)
 """)
-    replace(checkout.rules, "namespace PyBounds", "import Lean.Elab.BuiltinEvalCommand\nnamespace PyBounds")
-    assert checkout.run("export").exit_code == 0
+    replace(checkout.rules, "namespace PyBounds", "import Lean\nnamespace PyBounds")
+    result = checkout.run("export")
+    assert result.exit_code == 0, result.output
     result = checkout.run("verify")
     assert result.exit_code == 3
     assert "the kernel rejects" in result.output

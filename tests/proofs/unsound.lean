@@ -33,7 +33,7 @@ axiom wishful : False
 
 class Lucky : Prop where out : False
 
--- refused: nothing checks the hypothesis `Lucky`
+-- refused: nothing checks the hypothesis `PyBounds.Lucky`
 @[rule "EM-FLT"] theorem hidden_in_an_instance [h : Lucky] : |y - x| ≤ 0 := h.out.elim
 
 -- refused: may be empty
@@ -67,9 +67,9 @@ class Lucky : Prop where out : False
 @[rule "EM-FLT"] theorem meanings_in_a_circle (a : low + r.u ≤ high) (b : high + r.u ≤ low) :
     |y - x| ≤ low + high := by have := r.u_pos (K := K); grind
 
--- refused: nothing checks the hypothesis `∀ (k : Nat), bound = f k`
-@[rule "EM-FLT"] theorem meaning_makes_all_equal (f : Nat → K) (h : ∀ k, bound = f k) :
-    f 0 - f 1 ≤ bound - bound := by have := h 0; have := h 1; grind
+-- refused: nothing checks the hypothesis `∀ (k : Nat), bound = |f k|`
+@[rule "EM-FLT"] theorem meaning_makes_all_equal (f : Nat → K) (h : ∀ k, bound = |f k|) :
+    |f 0| - |f 1| ≤ bound - bound := by have := h 0; have := h 1; grind
 
 -- refused: `r.u` is not a formula
 @[rule "EM-FLT"] theorem bound_is_not_data (h : |x| ≤ magnitude) : r.u * |x| ≤ r.u * magnitude :=

@@ -39,7 +39,8 @@ private partial def concludes (model : Name) (statement : Expr) : Bool :=
 /-- The models that have a witness which assumes only models that are themselves witnessed. -/
 private def witnessed (env : Environment) (witnesses : Array (Name × ConstantInfo)) : Array Name :=
   witnesses.size.repeat (a := #[]) fun known => witnesses.filterMap fun (model, witness) =>
-    if (assumedModels env witness.type).all known.contains then some model else none
+    if concludes model witness.type && (assumedModels env witness.type).all known.contains then some model
+    else none
 
 private def doc (name : Name) : MetaM String :=
   return ((← findDocString? (← getEnv) name).getD "").trimAscii.toString

@@ -134,8 +134,10 @@ is the same as `original` for all values of `binders`. -/
 def certify (binders : Array Expr) (variables : Array Variable) (original : Expr)
     (quoted : (field inst scope : Expr) → Expr) : MetaM Unit := do
   let terms (n : Number) := (variables.filter (·.number == n)).toList.map (·.term)
-  let types := (collectFVars {} original).fvarIds.map Expr.fvar |>.push (mkConst `PyBounds.Real)
-  let mentioned ← types.findM? fun type => do return type.occurs original && (← numberOfType? type) == some .real
+  -- Counts alone can be evaluated in any field.
+  let fields := (collectFVars {} original).fvarIds.map Expr.fvar ++ original.getUsedConstants.filterMap
+    fun name => if name == `PyBounds.Real then some (mkConst name) else none
+  let mentioned ← fields.findM? fun type => return (← numberOfType? type) == some .real
   let field ← (terms .real).head?.elim (pure (mentioned.getD (mkConst ``Rat))) inferType
   let inst ← synthInstance (mkApp (mkConst ``OField) field)
   let scope := mkApp3 (mkConst ``Scope.mk) field
