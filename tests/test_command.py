@@ -43,5 +43,7 @@ from pybounds.cli import main
 main(["--help"], standalone_mode=False)
 assert not {"sympy", "torch"} & sys.modules.keys()
 """
-    listing = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    listing = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert all(f"  {name} " in listing for name in cli.COMMANDS)

@@ -76,9 +76,11 @@ class Session:
 
     def run(self, state: State, tactic: str) -> State:
         """The state that `tactic` leaves."""
+        # The REPL takes one tactic. In brackets, a sequence is one.
+        sequence = "(" + tactic.replace("\n", "\n ") + "\n)"
         assert self._process.stdin
         print(
-            json.dumps({"sid": state.id, "cmd": tactic}, ensure_ascii=False),
+            json.dumps({"sid": state.id, "cmd": sequence}, ensure_ascii=False),
             file=self._process.stdin,
             flush=True,
         )

@@ -43,7 +43,9 @@ def draw_points(name, rule):
 
 def exact_results(cases, file):
     """For each rule and point in turn, the bound and the two sides of each condition."""
-    ratios = [[name, [[x.as_integer_ratio() for x in p.values()] for p in points]] for name, points in cases.items()]
+    ratios = [
+        [name, [[x.as_integer_ratio() for x in p.values()] for p in points]] for name, points in cases.items()
+    ]
     file.write_text(json.dumps(ratios))
     driver = (Path(__file__).parent / "evaluate.lean").read_text("utf-8")
     command = f"set_option maxHeartbeats 0\nrun_meta evaluateRules {json.dumps(str(file))}"
@@ -55,7 +57,9 @@ def evaluations(method, points):
     yield [method(**point) for point in points]
     columns = {key: np.array([point[key] for point in points], dtype=np.float64) for key in points[0]}
     yield np.broadcast_to(method(**columns), len(points)).tolist()
-    halves = [{key: np.array([x], float) if i % 2 else x for i, (key, x) in enumerate(p.items())} for p in points]
+    halves = [
+        {key: np.array([x], float) if i % 2 else x for i, (key, x) in enumerate(p.items())} for p in points
+    ]
     yield [np.asarray(method(**point)).item() for point in halves]
 
 
@@ -70,7 +74,9 @@ def long_integers():
 @pytest.mark.usefixtures("long_integers")
 def test_every_rule_is_evaluated_soundly_and_closely(tmp_path):
     proofs = load()
-    rules = {name: proofs.rule(name) for name, theorem in proofs.theorems.items() if theorem["kind"] == "rule"}
+    rules = {
+        name: proofs.rule(name) for name, theorem in proofs.theorems.items() if theorem["kind"] == "rule"
+    }
     cases = {name: draw_points(name, rule) for name, rule in rules.items()}
     results = exact_results(cases, tmp_path / "points.json")
     for name, points in cases.items():
@@ -91,7 +97,10 @@ def check_bound(rule, points, exact):
         for point, value, truth in zip(points, values, exact, strict=True):
             assert value >= truth, (rule.name, point)
         pairs = zip(values[:ORDINARY], exact, strict=False)
-        slack = [math.inf if value == math.inf else (Fraction(value) - truth) / (abs(truth) or 1) for value, truth in pairs]
+        slack = [
+            math.inf if value == math.inf else (Fraction(value) - truth) / (abs(truth) or 1)
+            for value, truth in pairs
+        ]
         assert statistics.median(slack) < 1e-9, rule.name
 
 

@@ -47,13 +47,18 @@ def test_models_and_formulas_are_found_by_the_end_of_their_names():
 def test_an_error_model_and_the_two_groups_stand_for_their_theorems():
     assert "PyBounds.dot_any_order" in names("em-dot")
     assert "PyBounds.dot_any_order" not in names("EM-RED")
-    assert {"PyBounds.dot_any_order", "PyBounds.sum_any_order"} <= set(names("K1a"))
+    assert "gamma" in explain("K1a")
+    assert not set(names("K1a")) & set(names("k1b"))
     assert {"PyBounds.f16_acc_k4096_vacuous", "PyBounds.f32_acc_k2p20_ok"} <= set(names("K1b"))
 
 
 @pytest.mark.parametrize(
     ("query", "advice"),
-    [("dot_any_ordr", "Did you mean dot_any_order"), ("EM-FFT", "EM-FFT has no proof"), ("", "lists the theorems")],
+    [
+        ("dot_any_ordr", "Did you mean dot_any_order"),
+        ("EM-FFT", "EM-FFT has no proof"),
+        ("", "lists the theorems"),
+    ],
 )
 def test_an_unknown_name_is_refused_with_advice(query, advice):
     assert advice in explain(query, status=3)

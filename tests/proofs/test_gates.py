@@ -21,7 +21,9 @@ def loosen(root):
 
 
 TAMPERINGS = {
-    "lean/PyBounds/Rules.lean has changed": lambda root: replace(root / "lean/PyBounds/Rules.lean", "One", "A"),
+    "lean/PyBounds/Rules.lean has changed": lambda root: replace(
+        root / "lean/PyBounds/Rules.lean", "One", "A"
+    ),
     "lean/PyBounds/Rules.lean is missing": lambda root: (root / "lean/PyBounds/Rules.lean").unlink(),
     "lean/PyBounds/New.lean is new": lambda root: (root / "lean/PyBounds/New.lean").touch(),
     "lean-toolchain has changed": lambda root: replace(root / "lean-toolchain", "v4", "v5"),
