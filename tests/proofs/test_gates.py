@@ -5,9 +5,10 @@ import json
 import pytest
 
 from pybounds.errors import Refusal
-from pybounds.proofs import catalogue
+from pybounds.proofs import catalogue, export
 from pybounds.proofs.freshness import digest
 from pybounds.proofs.store import load
+from tests.lean import built_project
 
 
 def replace(path, old, new):
@@ -73,9 +74,6 @@ run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const
     assert "PyBounds.Rules" in result.output
 
 
-def test_the_list_of_theorems_is_up_to_date():
-    proofs = load()
-    error_models = {}
-    for name, theorem in proofs.theorems.items():
-        error_models.setdefault(theorem["error_model"], {})[name] = theorem
-    assert (proofs.root / catalogue.PATH).read_text("utf-8") == catalogue.page(error_models, proofs.models)
+def test_the_committed_artifacts_and_list_of_theorems_are_what_lean_exports():
+    project = built_project()
+    assert export.differences(project.root, export.generate(project)) == []
