@@ -50,12 +50,6 @@ inductive Runs {α : Type} (allows : Link K → (Nat → α) → α → Prop) : 
     cases checker with
     | step concludes rest => exact ih (fun | 0 => link.sound start computes concludes | i + 1 => start i) rest
 
-/-- The checker cannot hold a step's exact result, so it centres the enclosure on its own `reference`. -/
-@[rule "EM-ELEM"] theorem recentre {computed exact reference kernel_error reference_error : K}
-    (hkernel : |computed - exact| ≤ kernel_error) (hreference : |reference - exact| ≤ reference_error) :
-    |computed - reference| ≤ kernel_error + reference_error := by
-  rw [abs_le] at *; grind
-
 namespace Link
 
 /-- The sum of values `i` and `j`, under `add_error`. -/

@@ -1,0 +1,73 @@
+"""A rounding to a format that the kernel may make. See Bounds/Convert.lean and Arithmetic.lean."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from pybounds.arithmetic.formats import Rounder
+from pybounds.arithmetic.rounding import representable, round_to, ulp
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.errors import Refusal
+from pybounds.graph.description import Description, describe, node
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.registry import function, primitive
+from pybounds.graph.tiles import Tile
+from pybounds.ops.operands import as_read, at_least, choose, flushed, overflowing
+from pybounds.ops.structure import MOVES
+
+
+@function
+def cast(x: Any, dtype: Any) -> Description:
+    """`x`, which the kernel may round to `dtype` here. It may also keep more precision."""
+    x, name = describe(x), dtype_name(dtype)
+    if not is_float(name):
+        raise Refusal(f"A cast to {name} has no theorem. For rounding to codes, use pybounds.quantize.")
+    if name == "float64":
+        return describe(x)
+    if x.wide and name != "float32":
+        # Frameworks narrow float64 by way of float32, and so round twice.
+        x = cast(x, "float32")
+    return replace(node("cast", [x], x.shape, format=name), wide=False)
+
+
+def stored_dtype(x: Description) -> str | None:
+    """The type in which a kernel may hold `x`: its own or that of its last cast, however it was moved."""
+    while x.dtype is None and x.op in MOVES:
+        x = x.inputs[0]
+    dtype: str | None = x.params["format"] if x.op == "cast" else x.dtype
+    return dtype
+
+
+def _to_nearest(step: Step, x: Enclosure, rounder: Rounder) -> Array:
+    xp, format = step.xp, rounder.format
+    distance = abs(round_to(x.value, format, "nearest", xp) - x.value)
+    spacing = ulp(at_least(abs(x.value) + x.budget), format, xp)
+    rule = step.rule("PyBounds.cast_nearest_error")
+    return rule.bound(x_error=x.budget, distance=distance, spacing=spacing)
+
+
+def _either_way(step: Step, x: Enclosure, rounder: Rounder) -> Array:
+    inexact = step.xp.astype(~representable(x.value, rounder.format, step.xp), step.xp.float64)
+    rule = step.rule("PyBounds.cast_error")
+    return rule.bound(u=rounder.u, eta=rounder.eta, inexact=inexact, magnitude=abs(x.value), x_error=x.budget)
+
+
+@primitive("cast", theorem="PyBounds.cast_error", error_model="EM-ELEM")
+def _enclose_cast(step: Step, tile: Tile) -> Enclosure:
+    xp, x = step.xp, as_read(step, 0, step.input(0, tile))
+    rounder = step.rounder(step.params["format"], flush=False)
+    format = rounder.format
+    # With underflow left out, to see what needed it, only the relative rule applies.
+    nearest = not rounder.directed and rounder.eta > 0
+    budget = (_to_nearest if nearest else _either_way)(step, x, rounder)
+    if not xp.all(finite := xp.isfinite(x.value)):
+        budget = choose(step, finite, budget, x.budget)
+    overflow = overflowing(step, rounder, x.value, x.budget)
+    if format.precision <= step.format("e4m3fn").precision:
+        # A cast to 8 bits may saturate instead.
+        beyond = xp.isinf(x.value) if overflow is None else xp.isinf(x.value) | overflow
+        budget = choose(step, beyond, math.inf, budget)
+    result = Enclosure(x.value, budget, overflow)
+    return flushed(step, result, format.min_normal) if step.arithmetic.ftz else result
