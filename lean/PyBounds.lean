@@ -23,6 +23,12 @@ import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Convert
 import PyBounds.Bounds.Convolution.Adjoint
 import PyBounds.Bounds.Convolution.Fold
+import PyBounds.Bounds.Norm
+import PyBounds.Bounds.Norm.Gradient
+import PyBounds.Bounds.Norm.Statistics
+import PyBounds.Bounds.Norm.Welford
+import PyBounds.Bounds.Quantise
+import PyBounds.Bounds.Rope
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Selection
 import PyBounds.Bounds.Sequential

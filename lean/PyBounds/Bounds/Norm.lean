@@ -1,0 +1,92 @@
+import PyBounds.Bounds.Norm.Scale
+/-! `rms_norm` and `layer_norm`.
+
+A primed variable is what the kernel holds. Its sum of squares, `total`, may be `below` or `above` the exact
+one, by as much as the rules in `Norm/Statistics`, `Norm/Welford` and for sums allow. The result errs by the
+relative error of the scale, about half that of the sum, and by a few roundings of `(|x| + |mean|) r |w| + |b|`. -/
+namespace PyBounds
+open Std Expansion
+variable {ι : Type} {ks : List ι} {x : ι → Real} {count : Nat}
+  {u v division root floor least below above eps total scale r' x' w w' y : Real}
+
+/-- The exact scale of a row whose squares are taken about `centre`. -/
+noncomputable def normScale (ks : List ι) (x : ι → Real) (centre eps : Real) : Real :=
+  rsqrt (squaresAbout ks x centre / ks.length + eps)
+
+/-- The scale of either norm, which a backward kernel reuses. -/
+@[rule "EM-NORM"] theorem norm_scale {centre : Real} (kernel : Normalises u v division root floor count eps total r')
+    (hcount : count = ks.length) (hbelow : squaresAbout ks x centre - total ≤ below)
+    (habove : total - squaresAbout ks x centre ≤ above) (hleast : least ≤ squaresAbout ks x centre / ks.length + eps)
+    (hscale : |normScale ks x centre eps| ≤ scale)
+    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
+    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    |r' - normScale ks x centre eps| ≤ scaleError u v division root floor least below above count * scale := by
+  subst hcount
+  have := (kernel.approximates hbelow habove hleast (squaresAbout_nonneg ..) signs small).error_le hscale
+  rwa [Lean.Grind.Semiring.add_zero] at this
+
+/-- The bound of `rms_norm`. Only `size` and `carried` change along a row. -/
+@[formula] def rmsNormBound {K : Type} [OField K] (cost floor scale scale_error x_peak w_peak size carried : K) : K :=
+  if size ≤ 0 then carried * scale else size * (scale_error + cost * (scale + scale_error)) +
+    (carried * scale + cost * (1 + cost) * floor * (greater 1 x_peak * greater 1 w_peak * greater 1 (scale + scale_error)))
+
+/-- `x w / √(Σ x² / n + eps)`, with the three factors multiplied in any order. -/
+@[rule "EM-NORM"] theorem rms_norm {i : ι} {size carried x_peak w_peak : Real}
+    (statistics : Normalises u v division root floor count eps total r')
+    (kernel : Computes floor (inSteps u v 2) (.of x' * .of w' * .of r') y)
+    (hcount : count = ks.length) (hbelow : squaresAbout ks x 0 - total ≤ below)
+    (habove : total - squaresAbout ks x 0 ≤ above) (hleast : least ≤ squaresAbout ks x 0 / ks.length + eps)
+    (hscale : |normScale ks x 0 eps| ≤ scale) (hsize : |x' * w'| ≤ size) (hcarried : |x' * w' - x i * w| ≤ carried)
+    (hx : |x'| ≤ x_peak) (hw : |w'| ≤ w_peak)
+    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
+    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    |y - x i * w * normScale ks x 0 eps| ≤ rmsNormBound (inSteps u v 2) floor scale
+      (scaleError u v division root floor least below above count * scale) x_peak w_peak size carried := by
+  have near := norm_scale statistics hcount hbelow habove hleast hscale signs small
+  have low := signs.2.2.2.2.2.2.2.2; have high := small.1
+  clear signs small hleast hbelow habove
+  generalize scaleError u v division root floor least below above count * scale = e, normScale ks x 0 eps = r at *
+  have R := Tracks.operand near hscale
+  have all := ((Tracks.held hx).mul (.held hw)).mul R
+  have magnitude : |x'| * |w'| * |r'| ≤ size * (scale + e) :=
+    mul_le_mul (abs_mul x' w' ▸ hsize) R.magnitude_le (mul_nonneg (abs_nonneg _) (abs_nonneg _)) (abs_nonneg _)
+  have := abs_mul_le hsize near; have := abs_mul_le hcarried hscale
+  have := abs_add (x' * w' * (r' - r)) ((x' * w' - x i * w) * r)
+  rw [show x' * w' * (r' - r) + (x' * w' - x i * w) * r = x' * w' * r' - x i * w * r by grind] at this
+  have := abs_sub_le y (x' * w' * r') (x i * w * r)
+  unfold rmsNormBound; split
+  · obtain rfl : size = 0 := by have := abs_nonneg (x' * w'); grind
+    have : |y - x' * w' * r'| ≤ 0 := kernel.exact low high (le_trans magnitude (by grind))
+    grind
+  · have : |y - x' * w' * r'| ≤ _ := kernel.error_le low high magnitude all.gain_le
+    grind
+
+/-- The bound of `layer_norm`. A `size` is that of an exact value, and `centred` is that of `x - mean`. -/
+@[formula] def layerNormBound {K : Type} [OField K]
+    (cost floor scale scale_error centred x_size x_error mean_size mean_error w_size w_error b_size b_error : K) : K :=
+  productCarry (centred * scale) (productCarry centred (x_error + mean_error) scale scale_error) w_size w_error + b_error +
+    expansionCost cost floor
+      ((x_size + x_error + (mean_size + mean_error)) * (scale + scale_error) * (w_size + w_error) + (b_size + b_error))
+      ((greater 1 (x_size + x_error) + greater 1 (mean_size + mean_error)) * greater 1 (scale + scale_error) *
+        greater 1 (w_size + w_error) + greater 1 (b_size + b_error))
+
+/-- `(x - mean) w / √(variance + eps) + b` in any arrangement, such as `x * r - mean * r`. -/
+@[rule "EM-NORM"] theorem layer_norm {i : ι}
+    {m' b b' centred x_size x_error mean_size mean_error w_size w_error b_size b_error : Real}
+    (statistics : Normalises u v division root floor count eps total r')
+    (kernel : Computes floor (inSteps u v 4) ((.of x' - .of m') * .of r' * .of w' + .of b') y)
+    (hcount : count = ks.length) (hbelow : deviations ks x - total ≤ below) (habove : total - deviations ks x ≤ above)
+    (hleast : least ≤ deviations ks x / ks.length + eps) (hscale : |normScale ks x (meanOver ks x) eps| ≤ scale)
+    (hcentred : |x i - meanOver ks x| ≤ centred) (hx : |x' - x i| ≤ x_error ∧ |x i| ≤ x_size)
+    (hmean : |m' - meanOver ks x| ≤ mean_error ∧ |meanOver ks x| ≤ mean_size)
+    (hw : |w' - w| ≤ w_error ∧ |w| ≤ w_size) (hb : |b' - b| ≤ b_error ∧ |b| ≤ b_size)
+    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
+    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    |y - ((x i - meanOver ks x) * normScale ks x (meanOver ks x) eps * w + b)| ≤ layerNormBound (inSteps u v 4) floor scale
+      (scaleError u v division root floor least below above count * scale)
+      centred x_size x_error mean_size mean_error w_size w_error b_size b_error :=
+  have R := Tracks.operand (norm_scale statistics hcount hbelow habove hleast hscale signs small) hscale
+  have D := ((Tracks.operand hx.1 hx.2).sub (.operand hmean.1 hmean.2)).resize hcentred
+  (((D.mul R).mul (.operand hw.1 hw.2)).add (.operand hb.1 hb.2)).computed kernel signs.2.2.2.2.2.2.2.2 small.1
+
+end PyBounds

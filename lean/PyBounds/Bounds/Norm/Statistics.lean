@@ -1,0 +1,92 @@
+import PyBounds.Bounds.Norm.Deviations
+/-! The steps from a row to its mean and its sum of squares, other than the additions themselves. -/
+namespace PyBounds
+open Std
+variable {K : Type} [OField K] {ι : Type} {ks : List ι} {x x' e size : ι → K} {count steps : Nat}
+  {u v division floor total carried : K}
+
+/-- A mean, from a quotient that is off by `carried`. The sum and the mean may each be rounded. -/
+@[rule "EM-NORM"] theorem norm_mean {quotient mean exact magnitude : K}
+    (kernel : Perturbs (compound division (inSteps u v 2)) floor quotient mean)
+    (hcarried : |quotient - exact| ≤ carried) (hmagnitude : |exact| ≤ magnitude) :
+    |mean - exact| ≤ if magnitude + carried ≤ 0 then 0 else
+      carried + compound division (inSteps u v 2) * (magnitude + carried + floor) := by
+  have reach : |quotient| ≤ magnitude + carried := by have := abs_le_add quotient exact; grind
+  split
+  · rw [kernel.zero (by grind [abs])]; grind [abs]
+  have := mul_le_mul_left reach kernel.relative_nonneg
+  have := kernel.error; have := abs_sub_le mean quotient exact; grind
+
+/-- Each square, or each of Welford's increments, takes `steps` roundings and perhaps a division. -/
+@[rule "EM-NORM"] theorem norm_terms {term term' : ι → K}
+    (kernel : ∀ k ∈ ks, Perturbs (compound division (inSteps u v steps)) floor (term k) (term' k))
+    (hcount : count = ks.length) (htotal : (sumOver ks fun k => |term k|) ≤ total) (some : 0 < count) :
+    (sumOver ks fun k => |term' k - term k|) ≤ compound division (inSteps u v steps) * (total + count * floor) := by
+  obtain ⟨k, hk⟩ := List.exists_mem_of_length_pos (hcount ▸ some)
+  refine le_trans (sumOver_le_sumOver fun k hk => (kernel k hk).error) ?_
+  rw [sumOver_mul_left, sumOver_add, sumOver_const, hcount]
+  exact mul_le_mul_left (by clear kernel; grind) (kernel k hk).relative_nonneg
+
+/-- A second pass, about a mean that is off, can only find more than the squared deviations. -/
+@[fact "EM-NORM"] theorem two_pass_below (mean : K) : deviations ks x ≤ squaresAbout ks x mean := by
+  have := mul_nonneg (natCast_nonneg ks.length) (square_nonneg (mean - meanOver ks x))
+  rw [squaresAbout_eq ks x mean]; grind
+
+/-- How much more. -/
+@[rule "EM-NORM"] theorem two_pass_above {mean mean_error : K} (hcount : count = ks.length)
+    (hmean : |mean - meanOver ks x| ≤ mean_error) :
+    squaresAbout ks x mean - deviations ks x ≤ count * mean_error ^ 2 := by
+  have := mul_le_mul_left (square_le_square hmean) (natCast_nonneg ks.length)
+  rw [squaresAbout_eq ks x mean, hcount]; grind
+
+/-- How far errors in a row move its sum of squares. -/
+@[rule "EM-NORM"] theorem squares_carry {first second : K} (hx : ∀ k ∈ ks, |x' k - x k| ≤ e k)
+    (hfirst : (sumOver ks fun k => |x k| * e k) ≤ first) (hsecond : (sumOver ks fun k => e k * e k) ≤ second) :
+    |squaresAbout ks x' 0 - squaresAbout ks x 0| ≤ 2 * first + second := by
+  refine le_trans (squaresAbout_carry (size := fun k => |x k|) hx fun k _ => le_of_eq (by congr 1; grind)) ?_
+  rw [sumOver_congr (g := fun k => 2 * (|x k| * e k) + e k * e k) fun _ _ => by grind, sumOver_add, sumOver_mul_left]
+  clear hx; grind
+
+/-- How far they move its squared deviations. -/
+@[rule "EM-NORM"] theorem deviations_carry {first second : K} (hx : ∀ k ∈ ks, |x' k - x k| ≤ e k)
+    (hfirst : (sumOver ks fun k => |x k - meanOver ks x| * e k) ≤ first) (hsecond : (sumOver ks fun k => e k * e k) ≤ second) :
+    |deviations ks x' - deviations ks x| ≤ 2 * first + second := by
+  refine le_trans (deviations_moved (size := fun k => |x k - meanOver ks x|) hx fun _ _ => le_refl _) ?_
+  rw [sumOver_congr (g := fun k => 2 * (|x k - meanOver ks x| * e k) + e k * e k) fun _ _ => by grind, sumOver_add,
+    sumOver_mul_left]
+  clear hx; grind
+
+/-- How far they move its mean. -/
+@[rule "EM-NORM"] theorem mean_carry (hx : ∀ k ∈ ks, |x' k - x k| ≤ e k) (hcount : count = ks.length)
+    (htotal : sumOver ks e ≤ total) : |meanOver ks x' - meanOver ks x| ≤ total / count := by
+  refine le_trans (mean_moved hx) ?_
+  rw [hcount, Lean.Grind.Field.div_eq_mul_inv, Lean.Grind.Field.div_eq_mul_inv]
+  exact mul_le_mul_right htotal (Lean.Grind.Field.IsOrdered.inv_nonneg_iff.2 (natCast_nonneg _))
+
+/-- A shift of the mean with real rounding meets the model. -/
+@[witness Blends] theorem blends_by_shift [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
+    (share left right : K) :
+    Blends r.u 0 floor share left right (r.fl (left + r.fl ((right - left) * share))) := by
+  have step (x : K) := Perturbs.of_rounds (r.rounds_fl x) hfloor
+  have u0 := le_of_lt (r.u_pos (K := K))
+  have more : r.u ≤ shareCost (r.u : K) 0 := by have := square_nonneg (r.u : K); clear step; grind [shareCost, compound, growth]
+  exact .shift ⟨le_trans u0 more, le_trans (step _).error (mul_le_mul_right more
+    (by have := abs_nonneg ((right - left) * share); clear step; grind)), (step _).zero⟩ (step _)
+
+/-- A pairwise merge with real rounding meets the model, however the row is split. -/
+@[witness Welford] theorem welford_by_merges [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
+    {ls : List ι} {left right s t : K} (l : Welford r.u 0 floor x ks left s) (h : Welford r.u 0 floor x ls right t) :
+    ∃ squares, Welford r.u 0 floor x (ks ++ ls)
+      (r.fl (left + r.fl ((right - left) * (ls.length / (ks.length + ls.length))))) squares :=
+  ⟨_, .merge l h (blends_by_shift r hfloor low ..)⟩
+
+/-- So there is a computation for any row that is not empty. -/
+@[witness Welford] theorem welford_exists [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
+    (k : ι) (ks : List ι) : ∃ mean squares, Welford r.u 0 floor x (k :: ks) mean squares := by
+  induction ks generalizing k with
+  | nil => exact ⟨_, _, .single k⟩
+  | cons next rest ih =>
+    obtain ⟨_, _, h⟩ := ih next
+    exact ⟨_, welford_by_merges r hfloor low (.single k) h⟩
+
+end PyBounds
