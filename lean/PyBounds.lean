@@ -18,6 +18,12 @@ import PyBounds.Bounds.Accumulate.Kernels
 import PyBounds.Bounds.Convolution.AnyOrder
 import PyBounds.Bounds.Sum
 import PyBounds.Bounds.Dot
+import PyBounds.Bounds.Functions.Steps
+import PyBounds.Bounds.Functions.Softplus
+import PyBounds.Bounds.Functions.Logistic
+import PyBounds.Bounds.Functions.Gated
+import PyBounds.Bounds.Functions.Elementary
+import PyBounds.Bounds.Functions.Accuracy
 /- The whole library. A proof file that this module does not reach fails the export. -/
 import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Convert
