@@ -2,6 +2,7 @@
 
 from pybounds import ops as ops
 from pybounds.arithmetic.declared import Arithmetic as Arithmetic
+from pybounds.arithmetic.libraries import FunctionAccuracy as FunctionAccuracy
 from pybounds.arithmetic.profiles import MatrixUnit as MatrixUnit
 from pybounds.arithmetic.profiles import Profile as Profile
 from pybounds.errors import Refusal as Refusal
@@ -26,3 +27,19 @@ from pybounds.ops.structure import concatenate as concatenate
 from pybounds.ops.structure import reshape as reshape
 from pybounds.ops.structure import stack as stack
 from pybounds.ops.structure import transpose as transpose
+from pybounds.ops.functions.activations import gelu as gelu
+from pybounds.ops.functions.activations import sigmoid as sigmoid
+from pybounds.ops.functions.activations import silu as silu
+from pybounds.ops.functions.activations import softplus as softplus
+from pybounds.ops.functions.activations import tanh as tanh
+from pybounds.ops.functions.elementary import cos as cos
+from pybounds.ops.functions.elementary import erf as erf
+from pybounds.ops.functions.elementary import exp as exp
+from pybounds.ops.functions.elementary import exp2 as exp2
+from pybounds.ops.functions.elementary import expm1 as expm1
+from pybounds.ops.functions.elementary import log as log
+from pybounds.ops.functions.elementary import log1p as log1p
+from pybounds.ops.functions.elementary import reciprocal as reciprocal
+from pybounds.ops.functions.elementary import rsqrt as rsqrt
+from pybounds.ops.functions.elementary import sin as sin
+from pybounds.ops.functions.elementary import sqrt as sqrt

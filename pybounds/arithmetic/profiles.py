@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pybounds.arithmetic.libraries import LIBRARIES, FunctionAccuracy
 from pybounds.arrays.convert import Device
 from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import Refusal, UsageError
@@ -45,12 +46,20 @@ class Profile:
     """The table that gives the accuracy of its math library."""
     architectures: tuple[str, ...] = ()
     """The devices that pick this profile by themselves."""
+    accuracies: tuple[FunctionAccuracy, ...] = ()
+    """Rows of its own, which replace that table's for the same function, format and `math`."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and isinstance(self.source, str) and self.source):
             raise UsageError("A profile needs a name, and a source for its facts.")
         units = tuple(MatrixUnit(**unit) if isinstance(unit, dict) else unit for unit in self.units)
         object.__setattr__(self, "units", units)
+        if self.functions not in LIBRARIES:
+            raise UsageError(f"functions must be one of {', '.join(LIBRARIES)}, not {self.functions!r}.")
+        rows = tuple(FunctionAccuracy(**row) if isinstance(row, dict) else row for row in self.accuracies)
+        if not all(isinstance(row, FunctionAccuracy) for row in rows):
+            raise UsageError("A profile's accuracies must each be a pybounds.FunctionAccuracy.")
+        object.__setattr__(self, "accuracies", rows)
         object.__setattr__(self, "flushed_products", _format_names(self.flushed_products))
         object.__setattr__(self, "architectures", tuple(self.architectures))
 

@@ -57,10 +57,10 @@ private theorem log1p_of_exp {cancels : Nat} (ok : k.Usable u) (call : k.Exp x e
     {cancels : Nat}
     (kernel : Toolkit.Softplus ⟨r, exp_relative, 0, tiny⟩ log_relative log_absolute threshold (1 ≤ cancels) x' y)
     (hu : r.u ≤ u) (htiny : r.η ≤ tiny) (hx : |x' - x| ≤ x_error) (hmagnitude : |softplus x| ≤ magnitude)
-    (hpeak : exp (x + x_error) ≤ peak) (hskipped : exp (-threshold) ≤ skipped)
+    (hpeak : lesser (exp (x + x_error)) 1 ≤ peak) (hskipped : exp (-threshold) ≤ skipped)
     (small : 0 ≤ exp_relative ∧ 0 ≤ log_relative ∧ 0 ≤ log_absolute ∧ exp_relative + tiny < 1 ∧ u + tiny < 1) :
     let relative := compound (compound (divisorLoss (exp_relative + tiny)) log_relative) u
-    |y - softplus x| ≤ afterCall (lesser peak 1 * x_error) magnitude relative ((1 + relative) *
+    |y - softplus x| ≤ afterCall (peak * x_error) magnitude relative ((1 + relative) *
       (tiny + (if 1 ≤ cancels then divisorLoss (u + tiny) else 0) + log_absolute + tiny +
         if threshold ≤ x + x_error then skipped else 0)) := by
   obtain ⟨ρ0, l0, a0, small⟩ := small
@@ -82,9 +82,10 @@ private theorem log1p_of_exp {cancels : Nat} (ok : k.Usable u) (call : k.Exp x e
       have := softplus_nonneg (-x'); have : 0 ≤ divisorLoss (u + tiny) := divisorLoss_nonneg ok.u_sum_nonneg small.2
       rw [softplus_eq x', if_pos (c := threshold ≤ x + x_error) (by have := (abs_le.1 hx).2; grind), abs_le]; grind
   · have := abs_softplus_sub_le x x'
-    have := le_trans (abs_log1p_sub_le (exp_nonneg x) (exp_nonneg x')) (exp_shift hx hpeak)
-    have := mul_le_mul_left (a := lesser x_error 1) (b := x_error) (by grind [lesser]) (le_trans (exp_nonneg _) hpeak)
-    unfold softplus at *; rw [lesser.eq_1 peak]; split <;> grind
+    have := le_trans (abs_log1p_sub_le (exp_nonneg x) (exp_nonneg x')) (exp_shift hx (le_refl _))
+    have := mul_le_mul_left (a := lesser x_error 1) (b := x_error) (by grind [lesser]) (exp_nonneg (x + x_error))
+    refine le_trans ?_ (mul_le_mul_right hpeak (le_trans (abs_nonneg _) hx))
+    clear hpeak; unfold softplus at *; rw [lesser.eq_1 (exp _)]; split <;> grind
 
 /-- `log1p (exp x)` meets the model, with each call rounded by `fl`. -/
 @[witness Toolkit.Softplus] theorem softplus_textbook {fl : Real → Real} (h : ∀ x, r.Rounds x (fl x)) (x : Real) :
