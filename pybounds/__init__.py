@@ -43,3 +43,6 @@ from pybounds.ops.functions.elementary import reciprocal as reciprocal
 from pybounds.ops.functions.elementary import rsqrt as rsqrt
 from pybounds.ops.functions.elementary import sin as sin
 from pybounds.ops.functions.elementary import sqrt as sqrt
+from pybounds.probes.control import negative_control as negative_control
+from pybounds.probes.inputs import Input as Input
+from pybounds.probes.probe import probe as probe

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from pybounds.graph.registry import FUNCTIONS, find_function
 from pybounds.graph.serialise import from_graph, to_graph
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
+from pybounds.judge.verdict import Verdict, worst
 
 VERSION = 1
 SUFFIX = ".safetensors"
@@ -38,9 +40,20 @@ class Case:
         """The verdict on the recorded output. The keywords override the declared arithmetic."""
         min_certified = keywords.pop("min_certified", 0.5)
         arithmetic = declare(self.arithmetic, keywords)
+        if "finding" in self.notes:
+            return self._finding()
         if arithmetic.profile is None:
             raise UsageError("The case declares no profile, and a file has no device to take one from.")
         return judge(self.out, self.expected, arithmetic, min_certified=min_certified)
+
+    def _finding(self) -> Report:
+        """A fault that no output shows, such as an input that the kernel changed, is stored in words."""
+        try:
+            finding = json.loads(self.notes["finding"])
+            verdict, message = Verdict(finding["verdict"]), f"as recorded, {finding['message']}"
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"The case's finding is malformed: {error!r}.") from None
+        return Report(verdict=worst([verdict, Verdict.MISMATCH]), message=message, worst_ratio=math.inf)
 
 
 def call_op(name: str, tensors: Mapping[str, Array], params: Mapping[str, Any]) -> Any:
@@ -78,6 +91,8 @@ def read_case(path: Path) -> Case:
         raise Refusal(f"The op {metadata['op']!r} has no theorem in this version of pybounds.")
     else:
         expected = call_op(metadata["op"], inputs, entry("params", dict, {}))
+        order = inspect.signature(FUNCTIONS[metadata["op"]]).parameters
+        inputs = {name: inputs[name] for name in order if name in inputs} | inputs
     notes = {key: value for key, value in metadata.items() if key not in _KEYS}
     arithmetic = declare(None, entry("arithmetic", dict, {}))
     return Case(inputs, expected, gather_outputs(tensors, expected), arithmetic, notes)

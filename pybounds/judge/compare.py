@@ -65,9 +65,9 @@ def judge(
     statuses: dict[str, Array] | None = None,
     name: str = "",
 ) -> Report:
-    """`explain` asks for hints and estimates. `statuses` receives each output's `Status` codes, by name."""
-    if isinstance(min_certified, bool) or not isinstance(min_certified, Real) or not 0 <= min_certified <= 1:
-        raise UsageError(f"min_certified is a share from 0 to 1, not {min_certified!r}.")
+    """`explain` asks for hints and estimates. `statuses` receives each output's `Status` codes, by name,
+    for a caller that adds up several checks; an empty output is then no failure."""
+    min_certified = checked_share(min_certified)
     if isinstance(out, Description):
         raise UsageError("The kernel's output comes first, and the description second.")
     if isinstance(expected, Description):
@@ -114,6 +114,16 @@ def judge(
     return replace(combined, _later=replace(combined._later, records=None))
 
 
+def checked_share(min_certified: Any) -> float:
+    if (
+        isinstance(min_certified, bool)
+        or not isinstance(min_certified, Real)
+        or not 0 <= float(min_certified) <= 1
+    ):
+        raise UsageError(f"min_certified is a share from 0 to 1, not {min_certified!r}.")
+    return float(min_certified)
+
+
 def _structural(name: str, message: str) -> Report:
     return Report(verdict=Verdict.STRUCTURAL_MISMATCH, name=name, message=message, worst_ratio=math.inf)
 
@@ -147,6 +157,8 @@ def _judge_one(
     comparison = Comparison(out, root, arithmetic, proofs)
     if tuple(out.shape) != root.shape:
         return _structural(name, f"the output has shape {tuple(out.shape)}, and the spec gives {root.shape}")
+    if not root.size and statuses is not None:
+        return Report(verdict=Verdict.UNCHECKED, name=name, message="the output is empty, as it should be")
     if not root.size:
         return _structural(name, f"there is nothing to compare: the output has shape {root.shape}")
 

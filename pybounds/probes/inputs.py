@@ -1,0 +1,72 @@
+"""What a kernel takes: the shape, type, range, layout and role of each argument."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from pybounds.arrays.convert import is_array, to_numpy
+from pybounds.arrays.dtypes import dtype_name, numpy_dtype
+from pybounds.errors import UsageError
+
+LAYOUTS = ("any", "contiguous", "column_major", "channels_last")
+ROLES = ("in", "inout", "out")
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """One argument of a kernel."""
+
+    shape: Any
+    """Sizes, or names that `sizes=` and `tiles=` bind."""
+    dtype: Any = None
+    _: KW_ONLY
+    range: tuple[float, float] | None = None
+    """The least and the greatest value that the kernel accepts. It also rules out NaN."""
+    layout: str = "any"
+    value: Any = None
+    """A number or an array that every probe passes."""
+    role: str = "in"
+    """`inout` is also an output. An `out` buffer is filled with NaN, and withheld from the spec."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", _checked_shape(self.shape))
+        for name, choices in (("layout", LAYOUTS), ("role", ROLES)):
+            if getattr(self, name) not in choices:
+                raise UsageError(
+                    f"An input's {name} is one of {', '.join(choices)}, not {getattr(self, name)!r}."
+                )
+        if self.layout == "channels_last" and len(self.shape) < 3:
+            raise UsageError(f"channels_last needs at least three dimensions, not the shape {self.shape}.")
+        if self.value is not None:
+            if self.role == "out":
+                raise UsageError("An `out` buffer is filled with NaN, so it takes no value.")
+            if is_array(self.value) and self.dtype is None and self.value.ndim:
+                object.__setattr__(self, "dtype", self.value.dtype)
+            given = to_numpy(self.value if is_array(self.value) else np.asarray(self.value))
+            object.__setattr__(self, "value", given.copy())
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", dtype_name(numpy_dtype(self.dtype)))
+        if self.range is not None:
+            ends = tuple(self.range) if isinstance(self.range, Sequence) else ()
+            if len(ends) != 2 or not all(isinstance(end, Real) for end in ends) or not ends[0] <= ends[1]:
+                raise UsageError(f"An input's range is (least, greatest), not {self.range!r}.")
+            object.__setattr__(self, "range", tuple(map(float, ends)))
+
+    def bound_shape(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[size] if isinstance(size, str) else size for size in self.shape)
+
+
+def is_size(size: Any) -> bool:
+    return isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 0
+
+
+def _checked_shape(shape: Any) -> tuple[int | str, ...]:
+    sizes = (shape,) if isinstance(shape, Integral | str) else shape
+    if not isinstance(sizes, Sequence) or not all(isinstance(size, str) or is_size(size) for size in sizes):
+        advice = " To pass a fixed array, use Input(array.shape, value=array)." if is_array(shape) else ""
+        shown = "an array" if advice else repr(shape)
+        raise UsageError(f"A shape is a tuple of sizes and names, not {shown}.{advice}")
+    return tuple(size if isinstance(size, str) else int(size) for size in sizes)

@@ -1,0 +1,217 @@
+"""The inputs that a kernel is given, derived from its spec and its declared arithmetic, from a seed."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pybounds.arithmetic.formats import Format, get_format
+from pybounds.arrays.backend import Backend
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import is_float, numpy_dtype
+from pybounds.errors import UsageError
+from pybounds.graph.evaluator import Evaluation, Step
+from pybounds.graph.serialise import descriptions
+from pybounds.probes import generic, ops  # noqa: F401
+from pybounds.probes.families import DOMAINS, FAMILIES, Probe, Site
+from pybounds.probes.feeds import Feed, trace
+from pybounds.probes.layouts import VIEWS, Placement, placement, poison
+from pybounds.probes.setup import Setup
+from pybounds.probes.sizes import Binding, edges
+from pybounds.probes.values import fit, limits
+
+_SUMS = ("matmul", "scaled_matmul", "sum")
+
+
+@dataclass(frozen=True, eq=False)
+class Stimulus:
+    """The arguments of one call."""
+
+    name: str
+    suggests: str
+    sizes: Binding
+    arrays: dict[str, Array]
+    """NumPy arrays, by argument, each of its own type."""
+    views: dict[str, Placement] = field(default_factory=dict)
+    """The arguments that are not laid out as they declare."""
+    certifies: bool = True
+    core: bool = False
+    calls: int = 1
+    """How often the kernel is called, to see whether it gives the same bits."""
+
+    @property
+    def label(self) -> str:
+        sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
+        return f"{self.name} ({sizes})" if sizes else self.name
+
+
+def stimuli(setup: Setup) -> Iterator[Stimulus]:
+    """Every probe at the sizes asked for, then the core ones at the tiles' edges. `setup` names a profile."""
+    for sizes in setup.bindings:
+        yield from Planner(setup, sizes).everything()
+    seen = list(setup.bindings)
+    smallest = {name: min(sizes[name] or 1 for sizes in seen) for name in seen[0]}
+    for sizes in edges(smallest, setup.tiles, setup.vectors):
+        if sizes in seen:
+            continue
+        seen.append(sizes)
+        try:
+            planner = Planner(setup, sizes)
+        except UsageError:
+            continue  # The spec has no result at these sizes, so no kernel needs one.
+        if all(sizes.values()) or planner.is_empty_sum:
+            yield from planner.core()
+
+
+class Planner:
+    """The probes at one binding of the sizes."""
+
+    def __init__(self, setup: Setup, sizes: Binding) -> None:
+        self.setup, self.sizes = setup, sizes
+        self.rng = np.random.default_rng([setup.seed, *sizes.values()])
+        self.blank = setup.placeholders(sizes)
+        result, leaves = setup.expected(self.blank)
+        self.roots = descriptions(result)
+        self.formats = {name: _format(given.dtype) for name, given in setup.inputs.items()}
+        free = {id(leaf): name for name, leaf in leaves.items() if setup.inputs[name].value is None}
+        self.free = list(free.values())
+        steps = {
+            id(step.node): step
+            for root in self.roots
+            for step in Evaluation(root, setup.arithmetic, backend=Backend()).steps
+        }
+        self.sites: list[tuple[Site, dict[int, Feed]]] = []
+        for step in steps.values():
+            if step.node.op in FAMILIES or step.node.op in DOMAINS:
+                traced = {place: trace(operand, free) for place, operand in enumerate(step.node.inputs)}
+                if feeds := {place: feed for place, feed in traced.items() if feed}:
+                    self.sites.append((self._site(step, feeds), feeds))
+
+    @property
+    def is_empty_sum(self) -> bool:
+        """Whether a size of zero leaves an output to give, as K = 0 does."""
+        return all(root.size for root in self.roots) and any(site.node.op in _SUMS for site, _ in self.sites)
+
+    def everything(self) -> Iterator[Stimulus]:
+        if not any(root.size for root in self.roots):
+            yield self._stimulus("empty", "a wrong shape for an empty output", generic.NORMAL, {})
+            return
+        first_core = None
+        for stimulus in self._chosen():
+            first_core = first_core or (stimulus if stimulus.core else None)
+            yield stimulus
+        for kind in generic.KINDS:
+            floats = [name for name in self.free if self.formats[name]]
+            for name in floats if kind.one_at_a_time else [""]:
+                stimulus = self._generic(kind, name)
+                if kind is generic.NORMAL:
+                    ordinary = stimulus
+                    stimulus = replace(stimulus, calls=self.setup.repeats)
+                yield stimulus
+        yield from self._views(first_core or ordinary, ordinary)
+
+    def core(self) -> Iterator[Stimulus]:
+        for stimulus in itertools.chain(self._chosen(core=True), [self._generic(generic.NORMAL)]):
+            yield replace(stimulus, suggests=f"a fault at the edge of a tile: {stimulus.suggests}")
+
+    def _site(self, step: Step, feeds: Mapping[int, Feed]) -> Site:
+        formats, ranges = {}, {}
+        for place, feed in feeds.items():
+            given = self.setup.inputs[feed.name]
+            passed = [format for dtype in (given.dtype, *feed.casts) if (format := _format(dtype))]
+            formats[place] = (
+                min(passed, key=lambda format: format.precision) if is_float(given.dtype) else None
+            )
+            ranges[place] = limits(given.dtype, given.range)
+        out = self.setup.out_dtype if isinstance(self.setup.out_dtype, str) else self.setup.dtype
+        return Site(step, self.rng, formats, ranges, _format(out))
+
+    def _chosen(self, *, core: bool = False) -> Iterator[Stimulus]:
+        """The probes that each step asks for."""
+        probed = [(site, feeds) for site, feeds in self.sites if site.node.op in FAMILIES and site.node.size]
+        for number, (site, feeds) in enumerate(probed, 1):
+            suffix = f" in {site.node.op}, step {number}" if len(probed) > 1 else ""
+            for probe in itertools.chain.from_iterable(probes(site) for probes in FAMILIES[site.node.op]):
+                if (probe.core or not core) and probe.values.keys() & feeds.keys():
+                    yield self._from_probe(probe, feeds, suffix)
+
+    def _from_probe(self, probe: Probe, feeds: Mapping[int, Feed], suffix: str) -> Stimulus:
+        rest = generic.INTEGERS if probe.rest == "exact" else generic.NORMAL
+        chosen = self._pulled_back(probe.values, feeds, lambda name: self._draw(rest, name))
+        stimulus = self._stimulus(probe.name + suffix, probe.suggests, rest, chosen)
+        return replace(stimulus, certifies=probe.certifies, core=probe.core)
+
+    def _pulled_back(
+        self, values: Mapping[int, Array], feeds: Mapping[int, Feed], rest: Callable[[str], Array]
+    ) -> dict[str, Array]:
+        used = {place: feed for place, feed in feeds.items() if place in values}
+        chosen = {name: np.asarray(value) for feed in used.values() for name, value in feed.neutral}
+        for place, feed in used.items():
+            others = chosen.get(feed.name) if feed.moves else None
+            if feed.moves and (others is None or others.shape != feed.shape):
+                others = rest(feed.name)
+            chosen[feed.name] = feed.pull_back(np.asarray(values[place]), others)
+        return chosen
+
+    def _generic(self, kind: generic.Kind, only: str = "") -> Stimulus:
+        if only and only not in self._domains():
+            label, chosen = f"{kind.name} in {only}", {only: self._draw(kind, only)}
+            stimulus = self._stimulus(label, kind.suggests, generic.NORMAL, chosen)
+        else:
+            stimulus = self._stimulus(kind.name, kind.suggests, generic.NORMAL if only else kind, {})
+        return replace(stimulus, certifies=kind.certifies)
+
+    def _domains(self) -> dict[str, Array]:
+        valid: dict[str, Array] = {}
+        for site, feeds in self.sites:
+            if site.node.op in DOMAINS:
+                values = DOMAINS[site.node.op](site)
+                valid |= self._pulled_back(values, feeds, lambda name: self._draw(generic.INTEGERS, name))
+        return valid
+
+    def _draw(self, kind: generic.Kind, name: str) -> Array:
+        format, shape = self.formats[name], self.blank[name].shape
+        if format is not None:
+            return np.asarray(kind.draw(self.rng, shape, format))
+        given = self.setup.inputs[name]
+        low, high = limits(given.dtype, given.range)
+        if given.range is None:
+            low, high = (
+                (max(low, -2), min(high, 2)) if kind is generic.INTEGERS else (max(low, -128), min(high, 255))
+            )
+        return np.asarray(self.rng.integers(int(low), int(high) + 1, shape), np.float64)
+
+    def _stimulus(
+        self, name: str, suggests: str, rest: generic.Kind, chosen: Mapping[str, Array]
+    ) -> Stimulus:
+        values, arrays = self._domains() | dict(chosen), {}
+        for argument, given in self.setup.inputs.items():
+            shape = self.blank[argument].shape
+            if given.role == "out":
+                arrays[argument] = poison(shape, numpy_dtype(given.dtype))
+            elif argument in self.free:
+                drawn = values[argument] if argument in values else self._draw(rest, argument)
+                arrays[argument] = fit(np.broadcast_to(drawn, shape), given, self.formats[argument], self.rng)
+            else:
+                arrays[argument] = self.blank[argument]
+        return Stimulus(name, suggests, self.sizes, arrays)
+
+    def _views(self, sharp: Stimulus, ordinary: Stimulus) -> Iterator[Stimulus]:
+        """All the arguments in each kind of view; then each alone, in case one's strides are used for another."""
+        movable = [name for name, given in self.setup.inputs.items() if given.layout == "any" and given.shape]
+        if self.setup.framework == "jax" or not movable:
+            return
+        choices = [(sharp, view, movable, "inputs") for view in VIEWS]
+        choices += [(ordinary, "sliced", [name], name) for name in movable]
+        for base, view, names, which in choices:
+            yield replace(
+                base,
+                name=f"{view} {which}",
+                suggests='a stride or an offset that is ignored (declare layout="contiguous" if it may be)',
+                views={name: placement(base.arrays[name].shape, view) for name in names},
+            )
+
+
+def _format(dtype: str) -> Format | None:
+    return get_format(dtype) if is_float(dtype) else None

@@ -1,0 +1,94 @@
+"""`probe`: judge a kernel on inputs that pybounds chooses."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pybounds.arithmetic.profiles import profile_of
+from pybounds.errors import Refusal, UsageError
+from pybounds.judge.report import Report
+from pybounds.judge.verdict import Verdict
+from pybounds.probes.frameworks import Absent, Framework
+from pybounds.probes.plan import Stimulus, stimuli
+from pybounds.probes.replay import default_folder, save_failure
+from pybounds.probes.setup import Setup, set_up
+from pybounds.probes.summary import Summary
+from pybounds.probes.trial import Kernel, Trial, attempt
+from pybounds.proofs.store import load
+
+Save = bool | str | PathLike[str]
+
+
+def probe(
+    kernel: Kernel,
+    spec: Callable[..., Any],
+    inputs: Sequence[Any] | Mapping[str, Any],
+    *,
+    dtype: Any = None,
+    out_dtype: Any = None,
+    sizes: Any = None,
+    tiles: Any = None,
+    framework: str = "numpy",
+    device: Any = None,
+    seed: int = 0,
+    save: Save = True,
+    **options: Any,
+) -> Report:
+    """Calls `kernel(*arrays)` on inputs chosen from `spec` and the declared arithmetic, until one fails.
+
+    Each input is a shape or an `Input`. `sizes` binds named dimensions, and `tiles` and `vector` add the
+    sizes at their edges. `layout` is the default for every input, and `repeats` is how often one input is
+    run. A failure is saved as a case file, in the folder `save` if one is named. The other options are
+    those of `compare`. Raises `Refusal` if no fresh theorem gives a bound.
+    """
+    if not callable(kernel):
+        raise UsageError("probe takes the kernel itself. To judge an output that you have, use compare.")
+    shared = {"sizes": sizes, "tiles": tiles, "framework": framework, "device": device, "seed": seed}
+    setup = set_up(spec, inputs, dtype=dtype, out_dtype=out_dtype, **shared, **options)
+    return run(kernel, setup, name=getattr(kernel, "__name__", type(kernel).__name__), save=save)
+
+
+def on_machine(setup: Setup) -> tuple[Setup, Framework]:
+    """The setup with its device's profile, unless it declares one. Raises `Absent`."""
+    framework = Framework(setup.framework, setup.device)
+    if setup.arithmetic.profile is None:
+        setup = replace(setup, arithmetic=replace(setup.arithmetic, profile=profile_of(framework.hardware)))
+    return setup, framework
+
+
+def run(
+    kernel: Kernel,
+    setup: Setup,
+    *,
+    name: str,
+    save: Save = True,
+    explain: bool = True,
+    plan: Callable[[Setup], Iterable[Stimulus]] = stimuli,
+    review: Callable[[Trial], Trial] = lambda trial: trial,
+) -> Report:
+    """`review` sees each trial, and may fail it for a reason of its own."""
+    load()
+    try:
+        setup, framework = on_machine(setup)
+    except Absent as absent:
+        return Report(verdict=Verdict.NOT_RUN, name=name, message=str(absent))
+    summary = Summary(setup.bindings, setup.min_certified)
+    for stimulus in plan(setup):
+        try:
+            trial = attempt(kernel, setup, framework, stimulus, explain=explain)
+        except Refusal as refusal:
+            summary.refused[stimulus.label] = refusal.with_traceback(None)
+            continue
+        summary.add(review(trial))
+        if summary.failure:
+            break
+    report = summary.report(name)
+    if summary.failure and save is not False:
+        folder = default_folder() if save is True else Path(save)
+        try:
+            report.case_file = str(save_failure(folder, name, setup, summary.failure))
+        except OSError as error:
+            report.hints.append(f"The failing case could not be saved: {error}.")
+    return report

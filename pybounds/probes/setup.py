@@ -1,0 +1,167 @@
+"""Everything that is declared about a kernel, checked; and the problem that it poses at given sizes."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pybounds.arithmetic.declared import Arithmetic, declare
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import dtype_name, is_float, numpy_dtype
+from pybounds.errors import UsageError
+from pybounds.graph.description import Description, describe
+from pybounds.graph.serialise import descriptions
+from pybounds.judge.compare import checked_share
+from pybounds.probes.inputs import Input, is_size
+from pybounds.probes.sizes import Binding, by_name, requested
+
+FRAMEWORKS = ("numpy", "torch", "jax")
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    spec: Callable[..., Any]
+    inputs: dict[str, Input]
+    """By name, in the kernel's order, each with its dtype."""
+    dtype: str
+    out_dtype: Any
+    """None, a name, or a tuple or dict of names."""
+    bindings: list[Binding]
+    tiles: dict[str, tuple[int, ...]]
+    vectors: dict[str, tuple[int, ...]]
+    framework: str
+    device: str | None
+    seed: int
+    repeats: int
+    min_certified: float
+    arithmetic: Arithmetic
+
+    def expected(self, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Description]]:
+        """The spec's result on `arrays`, and the leaves that stand for them."""
+        leaves = {
+            name: replace(describe(arrays[name]), name=name)
+            for name, given in self.inputs.items()
+            if given.role != "out"
+        }
+        result = self.spec(*leaves.values())
+        found = descriptions(result)
+        if not found or not all(isinstance(part, Description) for part in found):
+            raise UsageError(
+                f"A spec returns a description, or a tuple or dict of them, not {type(result).__name__}. "
+                "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
+            )
+        return result, leaves
+
+    def placeholders(self, sizes: Binding) -> dict[str, Array]:
+        """Arrays of the right shapes and types that take no memory, but for the fixed ones."""
+        arrays = {}
+        for name, given in self.inputs.items():
+            shape, dtype = given.bound_shape(sizes), numpy_dtype(given.dtype)
+            try:
+                arrays[name] = np.broadcast_to(
+                    np.asarray(0 if given.value is None else given.value).astype(dtype), shape
+                )
+            except ValueError:
+                raise UsageError(f"The value of {name} has shape {given.value.shape}, not {shape}.") from None
+        return arrays
+
+
+def set_up(
+    spec: Callable[..., Any],
+    inputs: Sequence[Any] | Mapping[str, Any],
+    *,
+    dtype: Any = None,
+    out_dtype: Any = None,
+    sizes: Any = None,
+    tiles: Any = None,
+    vector: Any = None,
+    layout: str = "any",
+    framework: str = "numpy",
+    device: Any = None,
+    seed: int = 0,
+    repeats: int = 3,
+    min_certified: float = 0.5,
+    arithmetic: Arithmetic | None = None,
+    **keywords: Any,
+) -> Setup:
+    """Checks the arguments of `probe`."""
+    if not callable(spec):
+        raise UsageError(
+            "A spec is a function of the inputs, such as pybounds.matmul, not the result of one."
+        )
+    if not isinstance(inputs, Mapping | list | tuple) or not inputs or all(map(is_size, inputs)):
+        raise UsageError(f"inputs is a list with a shape or an Input for each argument, not {inputs!r}.")
+    if framework not in FRAMEWORKS:
+        raise UsageError(f"framework is one of {', '.join(FRAMEWORKS)}, not {framework!r}.")
+    if framework == "numpy" and device not in (None, "cpu"):
+        raise UsageError(f'NumPy has no device {device!r}. Pass framework="torch".')
+    if not is_size(seed) or not is_size(repeats) or repeats < 1:
+        raise UsageError("seed must be an integer of 0 or more, and repeats one of 1 or more.")
+
+    given = [
+        x if isinstance(x, Input) else Input(x)
+        for x in (inputs.values() if isinstance(inputs, Mapping) else inputs)
+    ]
+    own = (x.dtype for x in given if x.dtype and is_float(x.dtype))
+    dtype = dtype_name(
+        numpy_dtype(
+            next(own, "float32") if dtype is None and all(x.dtype for x in given) else dtype or "float32"
+        )
+    )
+    out_dtype = _names(out_dtype)
+    buffer_dtype = out_dtype if isinstance(out_dtype, str) else dtype
+    given = [
+        replace(
+            x,
+            dtype=x.dtype or (buffer_dtype if x.role == "out" else dtype),
+            layout=layout
+            if x.layout == "any" and (layout != "channels_last" or len(x.shape) > 2)
+            else x.layout,
+        )
+        for x in given
+    ]
+    names = list(dict.fromkeys(size for x in given for size in x.shape if isinstance(size, str)))
+    tiled, vectors = by_name("tiles", tiles, names, least=1), by_name("vector", vector, names, least=1)
+    return Setup(
+        spec=spec,
+        inputs=dict(zip(_argument_names(spec, inputs, given), given, strict=True)),
+        dtype=dtype,
+        out_dtype=out_dtype,
+        bindings=requested(names, by_name("sizes", sizes, names, least=0), vectors | tiled),
+        tiles=tiled,
+        vectors=vectors,
+        framework=framework,
+        device=None if device is None else str(device),
+        seed=int(seed),
+        repeats=int(repeats),
+        min_certified=checked_share(min_certified),
+        arithmetic=declare(arithmetic, keywords),
+    )
+
+
+def _names(dtypes: Any) -> Any:
+    if isinstance(dtypes, Mapping):
+        return {key: _names(dtype) for key, dtype in dtypes.items()}
+    if isinstance(dtypes, tuple | list):
+        return tuple(map(_names, dtypes))
+    return None if dtypes is None else dtype_name(numpy_dtype(dtypes))
+
+
+def _argument_names(spec: Callable[..., Any], inputs: Any, given: Sequence[Input]) -> list[str]:
+    """The spec's own names for its parameters, where it has them. A case file keeps `out` for itself."""
+    read = [place for place, x in enumerate(given) if x.role != "out"]
+    try:
+        signature = inspect.signature(spec)
+    except (TypeError, ValueError):
+        bound = {}
+    else:
+        try:
+            bound = {place: name for name, place in signature.bind(*read).arguments.items() if place in read}
+        except TypeError as error:
+            raise UsageError(f"The spec cannot take {len(read)} inputs: {error}.") from None
+    if isinstance(inputs, Mapping):
+        bound = dict(enumerate(map(str, inputs)))
+    names = [bound.get(place, "out") for place in range(len(given))]
+    return [f"arg{place}" if name.partition(".")[0] == "out" else name for place, name in enumerate(names)]

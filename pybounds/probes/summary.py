@@ -1,0 +1,137 @@
+"""One verdict from many trials: a pass when none fails, and together they certify the output."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pybounds.arrays.convert import Array
+from pybounds.errors import Refusal
+from pybounds.judge.report import Later, Report, combine
+from pybounds.judge.verdict import Status, Verdict
+from pybounds.probes.sizes import Binding
+from pybounds.probes.trial import Trial, failed
+
+
+@dataclass
+class _Seen:
+    """Of each element of one output at one size: whether some probe certified it, or did not make it zero."""
+
+    certified: Array
+    live: Array
+
+    @property
+    def share(self) -> float:
+        live = np.count_nonzero(self.live)
+        return float(np.count_nonzero(self.certified) / live) if live else 1.0
+
+
+@dataclass
+class Summary:
+    requested: list[Binding]
+    """The sizes whose outputs must be certified."""
+    min_certified: float
+    reports: list[Report] = field(default_factory=list)
+    refused: dict[str, Refusal] = field(default_factory=dict)
+    """The probes that have no bound, such as dense ones under a narrow accumulator."""
+    unstable: list[str] = field(default_factory=list)
+    failure: Trial | None = None
+    _seen: dict[tuple[int, str], _Seen] = field(default_factory=dict)
+    _ordinary: Report | None = None
+
+    def add(self, trial: Trial) -> None:
+        report, stimulus = trial.report, trial.stimulus
+        self.unstable += [report.name] * (not trial.stable)
+        if failed(report):
+            self.failure = self.failure or trial
+            self.reports.append(report)
+            return
+        # A report holds its arrays for its records, and a run has too many to keep them all.
+        self.reports.append(replace(report, _later=Later(), _parts=None))
+        if stimulus.sizes not in self.requested:
+            return
+        if stimulus.name == "normal":
+            self._ordinary = report
+        for name, status in trial.statuses.items():
+            blank = _Seen(np.zeros(status.shape, bool), np.zeros(status.shape, bool))
+            seen = self._seen.setdefault((self.requested.index(stimulus.sizes), name), blank)
+            if stimulus.certifies:
+                seen.live |= status != Status.ZERO
+                seen.certified |= status == Status.CERTIFIED
+
+    def report(self, name: str) -> Report:
+        if self.refused and not (self.failure or any(seen.certified.any() for seen in self._seen.values())):
+            raise next(iter(self.refused.values()))
+        details: dict[str, Any] = {"deterministic": not self.unstable, "refused_probes": list(self.refused)}
+        merged = combine(self.reports, name=name, probes=self.reports, min_certified=self.min_certified)
+        if self.failure:
+            found = self.failure.report
+            suggests = (
+                []
+                if self.failure.call.finding and not self.failure.stimulus.views
+                else [f"A failure of this probe suggests {self.failure.stimulus.suggests}."]
+            )
+            return replace(
+                found,
+                name=name,
+                probes=self.reports,
+                theorems=merged.theorems,
+                assumptions=merged.assumptions,
+                hints=suggests + found.hints,
+                details=details | found.details,
+            )
+
+        seen = self._seen.values()
+        total = sum(each.live.size for each in seen)
+        live = sum(int(each.live.sum()) for each in seen)
+        certified = sum(int(each.certified.sum()) for each in seen)
+        share = min((each.share for each in seen), default=0.0)
+        passed = bool(self._seen) and share >= self.min_certified
+        reasons = max(merged.unchecked, key=merged.unchecked.__getitem__, default="below_resolution")
+        ordinary = merged if self._ordinary is None else self._ordinary
+        sharpest = [r.resolution for r in self.reports if r and r.resolution is not None]
+        return replace(
+            merged,
+            verdict=Verdict.PASS if passed else Verdict.UNCHECKED,
+            message="" if self._seen else "every output is empty, so nothing is certified",
+            total=total,
+            certified=certified,
+            zeros=total - live,
+            certified_share=share,
+            unchecked={reasons: live - certified} if live > certified else {},
+            resolution=min(sharpest, default=merged.resolution),
+            worst=max(self.reports, key=lambda report: report.worst_ratio).worst,
+            warnings=[],
+            details=details,
+            _parts=ordinary._parts and _relabelled(ordinary._parts, self._shares(), self.min_certified),
+            _later=replace(ordinary._later, notes=self._notes),
+        )
+
+    def _shares(self) -> dict[str, float]:
+        names = {name for _, name in self._seen}
+        return {name: min(seen.share for (_, of), seen in self._seen.items() if of == name) for name in names}
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.unstable:
+            notes.append("The kernel is nondeterministic: repeats gave different bits, all within the bound.")
+        if self.refused:
+            reason = next(iter(self.refused.values()))
+            notes.append(f"{len(self.refused)} more probes had no bound, and count for nothing: {reason}")
+        return notes
+
+
+def _relabelled(parts: Any, shares: dict[str, float], needed: float) -> Any:
+    """One probe's reports on each output, with what all the probes together certify of it."""
+
+    def relabel(part: Report) -> Report:
+        share = shares.get(part.name, part.certified_share)
+        return replace(
+            part, certified_share=share, verdict=Verdict.PASS if share >= needed else Verdict.UNCHECKED
+        )
+
+    return (
+        {key: relabel(part) for key, part in parts.items()}
+        if isinstance(parts, dict)
+        else tuple(map(relabel, parts))
+    )

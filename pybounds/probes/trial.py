@@ -1,0 +1,187 @@
+"""One call of a kernel, and the verdict on it."""
+
+import math
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pybounds.arithmetic.declared import Arithmetic
+from pybounds.arrays.convert import Array, is_array, native, shares_memory, snapshot, to_numpy
+from pybounds.arrays.dtypes import dtype_name
+from pybounds.judge.cases import name_outputs
+from pybounds.judge.compare import judge
+from pybounds.judge.report import Report
+from pybounds.judge.verdict import Verdict
+from pybounds.probes.frameworks import Argument, Framework
+from pybounds.probes.layouts import Placement, placement
+from pybounds.probes.plan import Stimulus
+from pybounds.probes.setup import Setup
+
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault that the outputs' values do not show."""
+
+    verdict: Verdict
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    out: Any = None
+    """Copies of the outputs, arranged as the kernel gave them."""
+    finding: Finding | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    stimulus: Stimulus
+    expected: Any
+    call: Call
+    report: Report
+    arithmetic: Arithmetic
+    statuses: dict[str, Array] = field(default_factory=dict)
+    """Each output's `Status` codes."""
+    stable: bool = True
+    """Whether every call gave the same bits."""
+
+
+def placements(setup: Setup, stimulus: Stimulus) -> dict[str, Placement]:
+    declared = {
+        name: placement(stimulus.arrays[name].shape, given.layout) for name, given in setup.inputs.items()
+    }
+    return declared | stimulus.views
+
+
+def call(kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus, expected: Any) -> Call:
+    """Runs the kernel on fresh copies of the arrays."""
+    arguments = {
+        name: framework.argument(stimulus.arrays[name], at)
+        for name, at in placements(setup, stimulus).items()
+    }
+    try:
+        with framework.calling():
+            returned = kernel(*(argument.given for argument in arguments.values()))
+            framework.finish()
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"the kernel raised {type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+        return Call(finding=Finding(Verdict.ERROR, message))
+    buffers = [argument.given for name, argument in arguments.items() if setup.inputs[name].role != "in"]
+    return Call(_copied(_outputs(returned, buffers, expected)), _stray_write(setup, arguments))
+
+
+def _stray_write(setup: Setup, arguments: Mapping[str, Argument]) -> Finding | None:
+    for name, argument in arguments.items():
+        read_only = setup.inputs[name].role == "in"
+        if argument.changed(gaps_only=not read_only):
+            advice = f'changed its input {name} in place (declare role="inout" if it should)'
+            return Finding(Verdict.MISMATCH, f"the kernel {advice if read_only else f'wrote outside {name}'}")
+    return None
+
+
+def _outputs(returned: Any, buffers: list[Any], expected: Any) -> Any:
+    """The buffers, after whatever else the kernel returned."""
+    if not buffers:
+        return returned
+    wanted = len(expected) if isinstance(expected, Mapping | tuple | list) else 1
+    outputs = buffers
+    if len(buffers) < wanted:
+        parts = [part for part in name_outputs(returned).values() if is_array(part)]
+        missing = [b for b in buffers if not any(shares_memory(native(b), native(part)) for part in parts)]
+        if not missing:
+            return returned
+        outputs = parts + missing
+    if isinstance(expected, Mapping) and len(outputs) == wanted:
+        return dict(zip(expected, outputs, strict=True))
+    return outputs[0] if len(outputs) == 1 and not isinstance(expected, tuple | list) else tuple(outputs)
+
+
+def _copied(out: Any) -> Any:
+    if isinstance(out, Mapping):
+        return {key: _copied(part) for key, part in out.items()}
+    if isinstance(out, tuple | list):
+        parts = tuple(map(_copied, out))
+        return type(out)(*parts) if hasattr(out, "_fields") else parts
+    return (
+        snapshot(native(out)) if is_array(out) else np.asarray(out) if isinstance(out, int | float) else out
+    )
+
+
+def same_bits(first: Any, second: Any) -> bool:
+    """Whether two calls' outputs agree bit for bit. One NaN is as good as another."""
+    ones, others = name_outputs(first), name_outputs(second)
+    if ones.keys() != others.keys() or not all(map(is_array, [*ones.values(), *others.values()])):
+        return False
+    for one, other in zip(map(to_numpy, ones.values()), map(to_numpy, others.values()), strict=True):
+        if (one.shape, one.dtype) != (other.shape, other.dtype):
+            return False
+        with np.errstate(all="ignore"):
+            equal = one.view(f"u{one.itemsize}") == other.view(f"u{one.itemsize}")
+            if not np.all(equal | ((one != one) & (other != other))):
+                return False
+    return True
+
+
+def attempt(
+    kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus, *, explain: bool = True
+) -> Trial:
+    """Calls the kernel and judges it. A repeat that differs is judged too."""
+    expected, _ = setup.expected(stimulus.arrays)
+    first = call(kernel, setup, framework, stimulus, expected)
+    trial = assess(setup, stimulus, expected, first, explain=explain)
+    for _ in range(stimulus.calls - 1):
+        if failed(trial.report):
+            break
+        again = call(kernel, setup, framework, stimulus, expected)
+        if again.finding or not same_bits(first.out, again.out):
+            trial = replace(assess(setup, stimulus, expected, again, explain=explain), stable=False)
+    return trial
+
+
+def failed(report: Report) -> bool:
+    return report.verdict not in (Verdict.PASS, Verdict.UNCHECKED)
+
+
+def assess(setup: Setup, stimulus: Stimulus, expected: Any, made: Call, *, explain: bool = True) -> Trial:
+    """The verdict on what a call gave."""
+    statuses: dict[str, Array] = {}
+    if finding := made.finding or _wrong_dtype(setup, made.out, expected):
+        report = Report(verdict=finding.verdict, message=finding.message, worst_ratio=math.inf)
+        made = replace(made, finding=finding)
+    else:
+        report = judge(
+            made.out,
+            expected,
+            setup.arithmetic,
+            min_certified=setup.min_certified,
+            explain=explain,
+            statuses=statuses,
+        )
+    report.name = stimulus.label
+    report.details |= {"probe": stimulus.name, "sizes": stimulus.sizes, "seed": setup.seed}
+    return Trial(stimulus, expected, made, report, setup.arithmetic, statuses)
+
+
+def _wrong_dtype(setup: Setup, out: Any, expected: Any) -> Finding | None:
+    declared = {} if isinstance(setup.out_dtype, str) else name_outputs(setup.out_dtype)
+    of_buffers = {given.dtype for given in setup.inputs.values() if given.role != "in"}
+    described = name_outputs(expected)
+    for name, array in name_outputs(out).items():
+        wanted = declared.get(name) or (setup.out_dtype if isinstance(setup.out_dtype, str) else None)
+        # A spec that ends in a conversion has named its own type.
+        own = (
+            described[name].dtype
+            if name in described and described[name].op in ("cast", "quantize")
+            else None
+        )
+        allowed = {wanted or setup.dtype, *of_buffers, None if wanted else own}
+        if is_array(array) and (found := dtype_name(array.dtype)) not in allowed:
+            message = f"{name} is {found}, not {wanted or setup.dtype} (declare out_dtype if it should be)"
+            return Finding(Verdict.STRUCTURAL_MISMATCH, message)
+    return None
