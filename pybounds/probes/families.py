@@ -20,7 +20,7 @@ class Probe:
     suggests: str
     """What a failure points to, as a phrase: "a lost term, such as a K tail"."""
     values: Mapping[int, Array] = field(default_factory=dict)
-    """NumPy arrays, by operand, that broadcast to its shape. They are rounded to its format, and fitted to its range."""
+    """NumPy arrays that broadcast to each operand. They are then fitted to its format and its range."""
     rest: Literal["exact", "normal"] = "exact"
     """What the kernel's other inputs get: ±1 and ±2, or normal values."""
     core: bool = False
@@ -36,7 +36,7 @@ class Site:
     step: Step
     rng: np.random.Generator
     formats: Mapping[int, Format | None]
-    """For each operand that a probe can set, the narrowest format that it passes through; None for integers."""
+    """For each operand that can be set, the narrowest format that it passes through; None for integers."""
     ranges: Mapping[int, tuple[float, float]]
     """The values that each of those can take: its declared range, or that of its type."""
     out: Format | None

@@ -53,11 +53,10 @@ def trace(operand: Description, free: Mapping[int, str]) -> Feed | None:
     if len(operand.inputs) != 1 or (feed := trace(operand.inputs[0], free)) is None:
         return None
     if operand.op == "cast":
-        return replace(feed, casts=(*feed.casts, str(operand.dtype or operand.params["format"])))
+        return replace(feed, casts=(*feed.casts, operand.params["format"]))
     if operand.op == "negative":
         return replace(feed, scale=-feed.scale)
-    primitive = find_primitive(operand.op)
-    if primitive.view and primitive.theorem is None and operand.op != "pad":
+    if find_primitive(operand.op).view:
         return replace(feed, moves=(*feed.moves, operand))
     return None
 

@@ -42,7 +42,8 @@ class Framework:
             self.module = importlib.import_module(name)
         except ImportError:
             raise Absent(f"{name} is not installed") from None
-        self.device = {"torch": self._torch_device, "jax": self._jax_device}.get(name, lambda _: None)(device)
+        finders = {"torch": self._torch_device, "jax": self._jax_device}
+        self.device: Any = finders[name](device) if name in finders else None
 
     def _torch_device(self, name: str | None) -> Any:
         torch = self.module

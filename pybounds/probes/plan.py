@@ -111,8 +111,11 @@ class Planner:
                 yield stimulus
         yield from self._views(first_core or ordinary, ordinary)
 
+    def ordinary(self) -> Stimulus:
+        return self._generic(generic.NORMAL)
+
     def core(self) -> Iterator[Stimulus]:
-        for stimulus in itertools.chain(self._chosen(core=True), [self._generic(generic.NORMAL)]):
+        for stimulus in itertools.chain(self._chosen(core=True), [self.ordinary()]):
             yield replace(stimulus, suggests=f"a fault at the edge of a tile: {stimulus.suggests}")
 
     def _site(self, step: Step, feeds: Mapping[int, Feed]) -> Site:
@@ -208,7 +211,7 @@ class Planner:
             yield replace(
                 base,
                 name=f"{view} {which}",
-                suggests='a stride or an offset that is ignored (declare layout="contiguous" if it may be)',
+                suggests='an ignored stride or offset (declare layout="contiguous" if it needs that)',
                 views={name: placement(base.arrays[name].shape, view) for name in names},
             )
 

@@ -86,7 +86,8 @@ def as_stimulus(case: Case, setup: Setup, name: str) -> Stimulus:
             f"{name} has the inputs {', '.join(offered)}, but the kernel takes {', '.join(read)}."
         )
     source = dict(zip(read, offered, strict=True))
-    arrays, sizes = {key: case.inputs[source[key]] for key in read}, {}
+    arrays = {key: case.inputs[source[key]] for key in read}
+    sizes: dict[str, int] = {}
     for key, array in arrays.items():
         if (found := dtype_name(array.dtype)) != setup.inputs[key].dtype:
             raise UsageError(f"{name} has {key} as {found}, but the kernel takes {setup.inputs[key].dtype}.")
