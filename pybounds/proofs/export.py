@@ -23,7 +23,7 @@ set_option maxHeartbeats 0
 set_option maxRecDepth 10000
 set_option pp.maxSteps 1000000
 set_option pp.deepTerms true
-run_meta PyBounds.Export.printProofs
+run_meta PyBounds.Export.printProofs.run' {}
 """
 
 

@@ -7,7 +7,7 @@ def exactly {n : Number} (scope : Scope Rat) (formula : Formula (.number n)) : J
   | .count, formula => toString (formula.eval scope : Nat)
 
 /-- Prints a line for each point: the bound, and the two sides of each condition. -/
-def evaluateRules (file : System.FilePath) : MetaM Unit := do
+def evaluateRules (file : System.FilePath) : QuoteM Unit := do
   let cases : Array (Name × Array (Array (Int × Nat))) ← IO.ofExcept (Json.parse (← IO.FS.readFile file) >>= fromJson?)
   for (name, points) in cases do
     let rule ← readRule name

@@ -48,7 +48,7 @@ def exact_results(cases, file):
     ]
     file.write_text(json.dumps(ratios))
     driver = (Path(__file__).parent / "evaluate.lean").read_text("utf-8")
-    command = f"set_option maxHeartbeats 0\nrun_meta evaluateRules {json.dumps(str(file))}"
+    command = f"set_option maxHeartbeats 0\nrun_meta (evaluateRules {json.dumps(str(file))}).run' {{}}"
     return map(json.loads, run_lean(f"{driver}\n{command}", ROOT_MODULES))
 
 

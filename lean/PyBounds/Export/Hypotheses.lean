@@ -10,7 +10,7 @@ open Lean Meta
 def mentions (e x : Expr) : Bool := e.containsFVar x.fvarId!
 
 /-- Succeeds if `action` does. -/
-def succeeds {α} (action : MetaM α) : MetaM Bool := try discard action; pure true catch _ => pure false
+def succeeds {α} (action : QuoteM α) : QuoteM Bool := try discard action; pure true catch _ => pure false
 
 /-- Splits a hypothesis at `∧`, under any `∀`. -/
 partial def conjuncts (e : Expr) : MetaM (Array Expr) :=
@@ -104,9 +104,9 @@ private def withoutStarts (claim e : Expr) : Expr :=
 /-- Sorts `hypotheses`. `claim` is the conclusion without its `bound`. The `replayed` models describe
 the checker's own computation, so it knows their results. -/
 def sortHypotheses (scalars : Array Variable) (hypotheses replayed : Array Expr) (claim : Expr) (bound : Option Expr) :
-    MetaM Hypotheses := do
+    QuoteM Hypotheses := do
   let models ← hypotheses.filterM fun h => return (← modelOf? h).isSome
-  let results ← (models.filter (!replayed.contains ·)).filterMapM resultOf?
+  let results ← (models.filter (!replayed.contains ·)).filterMapM (resultOf? ·)
   let rest := hypotheses.filter fun h => !models.contains h && !picksElement claim (results ++ bound.toArray) h
   for e in rest ++ bound.toArray do
     if let some result := results.find? (mentions (withoutStarts claim e)) then

@@ -54,13 +54,15 @@ private def definition (name : Name) : MetaM String := do
     | _ => throwError "a @[model] must be a `def`, a `structure` or an `inductive`"
   return "\n".intercalate ((← signature name) :: parts)
 
-private def formulaJson (name : Name) : MetaM Json :=
+private def formulaJson (name : Name) : QuoteM Json :=
   withDefinition name fun binders parameters body => do
     let some number ← numberOfType? (← inferType body) | throwError "a @[formula] must be a real number or a count"
     let listed := parameters.map fun p => json% { name: $(p.name), type: $(p.number) }
     if parameters.any fun p => parameters.any fun q => p.name == q.name && p.term != q.term then
       throwError "give each parameter a name of its own"
-    return json% { doc: $(← doc name), parameters: $listed, body: $(← certifiedFormula binders parameters number body) }
+    let quoted ← quote parameters number body
+    certify binders parameters #[.formula body quoted]
+    return json% { doc: $(← doc name), parameters: $listed, body: $quoted }
 
 private def theoremJson (module name : Name) (kind : String) (rule : Rule) : MetaM Json := do
   let env ← getEnv
@@ -81,7 +83,7 @@ private structure Entry where
 
 /-- Checks one declaration, and gives what its tags export. -/
 private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name) (module name : Name) :
-    MetaM (Array Entry) := do
+    QuoteM (Array Entry) := do
   let env ← getEnv
   let info ← getConstInfo name
   let entry (file : String) (value : Json) : Array Entry := #[{ file, name := name.toString, value }]
@@ -104,7 +106,7 @@ private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name
   return #[]
 
 /-- Prints the project's modules, the artifacts' entries and every problem found. -/
-def printProofs : MetaM Unit := do
+def printProofs : QuoteM Unit := do
   let env ← getEnv
   let modules := projectModules env
   let witnesses := modules.flatMap fun (_, names) => names.filterMap fun name =>

@@ -1,3 +1,4 @@
+import PyBounds.Export.Certify
 import PyBounds.Export.Hypotheses
 import PyBounds.Float.Format
 /-! Reads a `@[rule]` theorem as a bound, side conditions and variables, and checks its shape. -/
@@ -41,7 +42,8 @@ partial def inhabited (type : Expr) (depth : Nat := 8) : MetaM Bool := do
 def oneLine (e : Expr) : MetaM String := return (← ppExpr e).pretty (width := 100000)
 
 /-- Splits a conclusion into its claim and, if it has one, its bound. `x ≤ f.maxFinite` has none. -/
-private def splitConclusion (scalars : Array Variable) (conclusion : Expr) : MetaM (Expr × Option (Number × Expr)) := do
+private def splitConclusion (scalars : Array Variable) (conclusion : Expr) :
+    QuoteM (Expr × Option (Number × Expr)) := do
   let some (.le, type, claim, bound) := comparison? conclusion | return (conclusion, none)
   let some number ← numberOfType? type | return (conclusion, none)
   if scalars.any (mentions bound ·.term) || (← succeeds (quote scalars number bound)) then
@@ -58,7 +60,7 @@ private def checkNames (variables : Array Variable) : MetaM Unit :=
       throwError "two variables are named `{x.name}`: rename one"
 
 /-- Reads the theorem `name` as a rule, or fails with what its author must change. -/
-def readRule (name : Name) : MetaM Rule := do
+def readRule (name : Name) : QuoteM Rule := do
   forallTelescope (← zetaReduce (← getConstInfo name).type) fun binders conclusion => do
     let mut hypotheses := #[]
     let mut replayed := #[]
@@ -79,16 +81,20 @@ def readRule (name : Name) : MetaM Rule := do
       throwError "the conclusion `{conclusion}` is neither `quantity ≤ formula` nor an equality, and there \
         is no side condition, so there is nothing to evaluate. Restate it, or tag it @[fact]"
     let variables := scalars.filter fun x => (sorted.conditions ++ (bound.map (·.2)).toArray).any (mentions · x.term)
-    let quoted ← bound.mapM fun (n, e) => return ⟨n, ← certifiedFormula binders variables n e⟩
+    let quoted ← bound.mapM fun (n, e) => return (e, (⟨n, ← quote variables n e⟩ : (n : Number) × Formula (.number n)))
+    let conditions ← sorted.conditions.mapM (quoteCondition variables)
+    certify binders variables <|
+      sorted.conditions.zipWith .condition conditions ++ quoted.toArray.map fun (e, ⟨_, formula⟩) => .formula e formula
     checkNames variables
     let parameters ← variables.mapM fun x => do
       let own := (sorted.meanings.filter (·.subject == x.term)).map (·.hypothesis)
-      let context := (sorted.models.push claim).filter (mentions · x.term)
-      let meaning ← if own.isEmpty then (context.take 1).mapM fun e => return s!"as in {← oneLine e}" else own.mapM oneLine
+      let meaning ← if !own.isEmpty then own.mapM (oneLine ·)
+        else if let some model := sorted.models.find? (mentions · x.term) then
+          pure #[s!"as in the model {(← modelOf? model).get!.replacePrefix `PyBounds .anonymous}"]
+        else if mentions claim x.term then pure #[s!"as in {← oneLine claim}"]
+        else pure #["any value that meets the side conditions"]
       return { x with meaning := "; ".intercalate meaning.toList : Parameter }
     let others := sorted.meanings.filter fun m => !variables.any (·.term == m.subject)
-    return { parameters, bound := quoted
-             definitions := ← others.mapM (oneLine ·.hypothesis)
-             conditions := ← sorted.conditions.mapM (certifiedCondition binders variables) }
+    return { parameters, conditions, bound := quoted.map (·.2), definitions := ← others.mapM (oneLine ·.hypothesis) }
 
 end PyBounds.Export
