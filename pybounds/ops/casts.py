@@ -32,6 +32,11 @@ def cast(x: Any, dtype: Any) -> Description:
     return replace(node("cast", [x], x.shape, format=name), wide=False)
 
 
+def intermediate(x: Description) -> Description:
+    """`x`, which the kernel may round to `intermediates`, if it declares that format."""
+    return node("cast", [x], x.shape, format=None)
+
+
 def stored_dtype(x: Description) -> str | None:
     """The type in which a kernel may hold `x`: its own or that of its last cast, however it was moved."""
     while x.dtype is None and x.op in MOVES:
@@ -56,8 +61,10 @@ def _either_way(step: Step, x: Enclosure, rounder: Rounder) -> Array:
 
 @primitive("cast", theorem="PyBounds.cast_error", error_model="EM-ELEM")
 def _enclose_cast(step: Step, tile: Tile) -> Enclosure:
+    if not (target := step.params["format"] or step.arithmetic.intermediates):
+        return step.input(0, tile)
     xp, x = step.xp, as_read(step, 0, step.input(0, tile))
-    rounder = step.rounder(step.params["format"], flush=False)
+    rounder = step.rounder(target, flush=False)
     format = rounder.format
     # With underflow left out, to see what needed it, only the relative rule applies.
     nearest = not rounder.directed and rounder.eta > 0

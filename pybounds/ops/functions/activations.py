@@ -25,6 +25,11 @@ def tanh(x: Any) -> Description:
     return elementwise("tanh", x)
 
 
+def cancelling_tanh(x: Description) -> Description:
+    """`tanh` inside a formula that cancels anyway, so that it may be made from `exp` even with precise math."""
+    return elementwise("tanh", x, cancels=True)
+
+
 @function
 def sigmoid(x: Any) -> Description:
     """`1 / (1 + exp(-x))`."""
@@ -123,12 +128,12 @@ def _gated(call: Call, gate: Array, ceiling: Array, checker: Variables, kernel: 
 
 @function_primitive("tanh")
 def _tanh(call: Call) -> Enclosure:
-    fast, library = call.step.arithmetic.fast, call.accuracy("tanh")
+    cancels, library = call.step.arithmetic.fast or "cancels" in call.step.params, call.accuracy("tanh")
     variables = {
-        **_kernel(call, cancels=fast, exp_reach=lambda: 2 * call.reach),
+        **_kernel(call, cancels=cancels, exp_reach=lambda: 2 * call.reach),
         **{"tanh_relative": library.relative, "tanh_absolute": library.absolute},
     }
-    root = 0 if library.exact_zero and not fast else None
+    root = 0 if library.exact_zero and not cancels else None
     return call.enclosure(call.library("tanh", call.x), variables, root=root)
 
 

@@ -1,0 +1,99 @@
+"""Reverse accumulation over a graph of descriptions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pybounds.arrays.dtypes import is_float
+from pybounds.errors import Refusal
+from pybounds.gradients import rules as rules
+from pybounds.gradients.backward import RULES, Backward, Gradients
+from pybounds.graph.description import Description, walk
+from pybounds.ops.casts import cast, stored_dtype
+from pybounds.ops.structure import broadcast_to, stack
+
+
+def differentiable(x: Description) -> bool:
+    """Whether `x` holds real numbers, and not indices or truth values."""
+    return x.dtype is None or is_float(x.dtype)
+
+
+def pull_back(
+    outputs: Sequence[Description], grads: Sequence[Description], leaves: Sequence[Description]
+) -> list[Description]:
+    """For each of `leaves`, the gradient of the sum over `outputs` of `output * grad`."""
+    nodes, ends = walk(*outputs), set(map(id, leaves))
+    varying = set(ends)
+    for node in nodes:
+        if differentiable(node) and any(id(operand) in varying for operand in node.inputs):
+            varying.add(id(node))
+    eager = {id(node.inputs[0]): narrow(node.params["format"]) for node in nodes if node.op == "cast"}
+    stored = {id(output): narrow(stored_dtype(grad)) for output, grad in zip(outputs, grads, strict=True)}
+
+    arrived: dict[int, list[Description]] = {}
+    for output, grad in zip(outputs, grads, strict=True):
+        arrived.setdefault(id(output), []).append(grad)
+    missing = []
+    for node in reversed(nodes):
+        if id(node) in ends or id(node) not in varying or id(node) not in arrived:
+            continue
+        back = Backward(
+            node,
+            _total(node, arrived.pop(id(node))),
+            wanted=tuple(id(operand) in varying for operand in node.inputs),
+            eager_dtype=eager.get(id(node)),
+            saved_dtype=eager.get(id(node)) or stored.get(id(node)) or narrow(stored_dtype(node.inputs[0])),
+        )
+        if node.op not in RULES:
+            missing.append(node.op)
+        for operand, wanted, part in zip(node.inputs, back.wanted, _apply(back), strict=True):
+            if wanted and part is not None:
+                assert part.shape == operand.shape, f"The gradient rule of {node.op} gave the wrong shape."
+                arrived.setdefault(id(operand), []).append(part)
+    if missing:
+        raise Refusal(f"No gradient is known for {', '.join(dict.fromkeys(missing))}.")
+    return [_stored(leaf, _total(leaf, arrived.get(id(leaf), []))) for leaf in leaves]
+
+
+def narrow(dtype: str | None) -> str | None:
+    """`dtype`, if it is a floating-point format below float32."""
+    return dtype if dtype and is_float(dtype) and dtype not in ("float32", "float64") else None
+
+
+def _apply(back: Backward) -> Gradients:
+    if back.node.op not in RULES:
+        # Stand-ins, so that every op without a rule is found in one pass.
+        return back.inputs
+    parts = RULES[back.node.op](back)
+    return parts if back.node.arithmetic is None else _with_arithmetic(back, parts)
+
+
+def _with_arithmetic(back: Backward, parts: Gradients) -> Gradients:
+    """What `using` declares for a step holds for the steps of its gradient too."""
+    assert back.node.arithmetic
+    copies = {id(node): node for node in walk(back.node, back.grad)}
+    for node in walk(*(part for part in parts if part is not None)):
+        if id(node) not in copies:
+            inputs = tuple(copies[id(operand)] for operand in node.inputs)
+            declared = back.node.arithmetic.overridden(node.arithmetic)
+            copies[id(node)] = replace(node, inputs=inputs, arithmetic=declared) if inputs else node
+    return [None if part is None else copies[id(part)] for part in parts]
+
+
+def _total(node: Description, parts: Sequence[Description]) -> Description:
+    """The gradients that reach `node`, added in any order. At a cast, they are added in its format."""
+    if len(parts) < 2:
+        return parts[0] if parts else broadcast_to(0.0, node.shape)
+    dtype = narrow(node.params["format"]) if node.op == "cast" else None
+    if dtype:
+        parts = [part if stored_dtype(part) == dtype else cast(part, dtype) for part in parts]
+    if len(parts) == 2:
+        return parts[0] + parts[1]
+    total = stack(parts).sum(0)
+    return total.using(acc=dtype) if dtype else total
+
+
+def _stored(leaf: Description, total: Description) -> Description:
+    """A last cast to the input's own format is the kernel's store, which the judge accounts for."""
+    while total.op == "cast" and total.params["format"] == leaf.dtype:
+        total = total.inputs[0]
+    return total
