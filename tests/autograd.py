@@ -7,7 +7,7 @@ import pybounds as pb
 
 
 def autograd(function, *arrays):
-    """The gradients of `function`, as a backward kernel gives them. The last array is the upstream gradient."""
+    """The gradients of `function`, as a backward kernel gives them. The upstream gradient is last."""
     *inputs, grad = (x if torch.is_tensor(x) else torch.from_numpy(np.array(x)) for x in arrays)
     inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
     wanted = [x for x in inputs if x.requires_grad]

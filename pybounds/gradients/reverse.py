@@ -26,7 +26,8 @@ def pull_back(
     for node in nodes:
         if differentiable(node) and any(id(operand) in varying for operand in node.inputs):
             varying.add(id(node))
-    eager = {id(node.inputs[0]): narrow(node.params["format"]) for node in nodes if node.op == "cast"}
+    casts = [node for node in nodes if node.op == "cast" and narrow(node.params["format"])]
+    eager = {id(node.inputs[0]): node.params["format"] for node in casts}
     stored = {id(output): narrow(stored_dtype(grad)) for output, grad in zip(outputs, grads, strict=True)}
 
     arrived: dict[int, list[Description]] = {}

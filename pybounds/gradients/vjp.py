@@ -55,7 +55,7 @@ def has_gradient(x: Any) -> bool:
 
 
 def as_leaves(inputs: Sequence[Any]) -> list[Any]:
-    """Each array as a description of its own, even one that is passed twice. Other values stay as they are."""
+    """Each array as a description of its own, even one that is passed twice. Other values are kept."""
     leaves: list[Any] = []
     for x in inputs:
         leaf = describe(x) if is_array(x) else x

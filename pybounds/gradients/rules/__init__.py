@@ -1,4 +1,4 @@
-"""The gradient of each primitive. Importing a module registers its rules, so every module is imported here."""
+"""The gradient of each primitive. Every module here is imported, which registers its rules."""
 
 import importlib
 import pkgutil

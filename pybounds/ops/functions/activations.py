@@ -26,7 +26,7 @@ def tanh(x: Any) -> Description:
 
 
 def cancelling_tanh(x: Description) -> Description:
-    """`tanh` inside a formula that cancels anyway, so that it may be made from `exp` even with precise math."""
+    """`tanh` inside a formula that cancels anyway, so it may be made from `exp` even with precise math."""
     return elementwise("tanh", x, cancels=True)
 
 
