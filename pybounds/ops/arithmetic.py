@@ -4,6 +4,7 @@ import math
 import sys
 from typing import Any
 
+from pybounds.arithmetic.accuracy import accuracy
 from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.rounding import binade, representable
 from pybounds.arrays.convert import Array
@@ -13,7 +14,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.graph.registry import find_function, function, primitive
 from pybounds.graph.tiles import Tile
-from pybounds.ops.operands import at_least, choose, elementwise, overflowing, read_operands
+from pybounds.ops.operands import at_least, choose, elementwise, flushed, overflowing, read_operands
 from pybounds.ops.structure import broadcast_to
 
 
@@ -151,6 +152,8 @@ def _enclose_product(step: Step, tile: Tile) -> Enclosure:
 def _enclose_quotient(step: Step, tile: Tile) -> Enclosure:
     xp, rounder = step.xp, step.rounder()
     x, y = read_operands(step, tile)
+    if accuracy(step, "division").flush and not step.arithmetic.ftz:
+        x, y = (flushed(step, operand, rounder.format.min_normal) for operand in (x, y))
     value, divisor = x.value / y.value, abs(y.value)
     accurate = _division_accuracy(step)
     magnitude = xp.nextafter(abs(value), step.array(math.inf))
@@ -176,9 +179,11 @@ def _enclose_quotient(step: Step, tile: Tile) -> Enclosure:
 
 
 def _division_accuracy(step: Step) -> dict[str, Any]:
-    if step.arithmetic.fast or step.arithmetic.profile.directed:
-        raise Refusal("No accuracy is known for a division that is not correctly rounded.")
-    return {"relative": 0, "absolute": 0}
+    """The rule counts the roundings itself, so a correctly rounded division has no more error."""
+    found, rounder = accuracy(step, "division"), step.rounder()
+    if found.relative <= rounder.u and found.absolute <= max(rounder.eta, math.ulp(0)):
+        return {"relative": 0, "absolute": 0}
+    return {"relative": found.relative, "absolute": found.absolute}
 
 
 def _divides_exactly(step: Step, x: Enclosure, y: Enclosure, value: Array) -> Array:

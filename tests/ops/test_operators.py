@@ -65,6 +65,13 @@ def test_a_reciprocal_in_place_of_a_division_is_inside():
     assert share_used(computed, pb.tensor(x) / y) > 0.3
 
 
+def test_an_approximate_division_needs_fast_math():
+    x, y = spread(5, -9, 9), spread(6, -9, 9)
+    off = np.nextafter(np.nextafter(x / y, np.float32(np.inf)), np.float32(np.inf))
+    assert pb.compare(off, pb.tensor(x) / y, profile="nvidia-sm90").verdict == "mismatch"
+    pb.assert_close(off, pb.tensor(x) / y, profile="nvidia-sm90", math="fast")
+
+
 def test_fused_and_unfused_kernels_both_pass():
     a, b, c = (spread(seed, -1, 1) for seed in range(3))
     fused = rounded(rationals(a) * rationals(b) + rationals(c), "float32").astype(np.float32)
@@ -169,7 +176,7 @@ def test_a_choice_that_is_settled_drops_the_other_side():
     assert np.isnan(value[0]) and list(budget) == [0, math.inf, 0]
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 7, -1, -2])
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.7])
 def test_powers_pass_and_a_wrong_exponent_does_not(exponent):
     x = abs(spread(12, -3, 3))
     pb.assert_close(x**exponent, pb.tensor(x) ** exponent)
@@ -185,6 +192,7 @@ def test_operators_work_from_either_side_of_any_framework(monkeypatch):
 
     pb.assert_close(formula(torch, x), formula(pb, pb.tensor(x)), ftz=True)
     pb.assert_close(x.bfloat16() / 4, pb.cast(x, ml_dtypes.bfloat16) / 4)
+    pb.assert_close(2**x, 2 ** pb.tensor(x))
     pb.assert_close(x.numpy() - y.numpy(), x.numpy() - pb.tensor(y))
 
 
