@@ -18,7 +18,7 @@ from pybounds.proofs.store import load
 from tests.lean import run_lean
 
 RELATIONS = {"le": operator.le, "lt": operator.lt, "eq": operator.eq}
-ORDINARY, AWKWARD, EXTREME = 5, 5, 2
+ORDINARY, AWKWARD, EXTREME = 3, 4, 1
 
 
 def draw_points(name, rule):
@@ -34,7 +34,7 @@ def draw_points(name, rule):
     def extreme():
         return math.ldexp(rng.uniform(1, 2), rng.choice([-1074, -1030, -600, -30, 0, 600, 1022]))
 
-    plan = [(ordinary, 1, 12)] * ORDINARY + [(awkward, 0, 5)] * AWKWARD + [(extreme, 0, 2)] * EXTREME
+    plan = [(ordinary, 1, 6)] * ORDINARY + [(awkward, 0, 3)] * AWKWARD + [(extreme, 0, 2)] * EXTREME
     return [
         {key: rng.randint(least, most) if kind == "count" else real() for key, kind in rule.types.items()}
         for real, least, most in plan

@@ -1,0 +1,67 @@
+"""Options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from pybounds.arithmetic.declared import CHOICES, KEYWORDS, declare
+from pybounds.errors import UsageError
+
+_ARITHMETIC = [
+    click.option("--profile", metavar="NAME", help="The hardware: ieee, cpu, nvidia-sm90, webgpu, …"),
+    click.option("--acc", metavar="FORMAT", help="The format of the accumulator and of intermediate values."),
+    click.option(
+        "--operands", metavar="FORMAT", help="A format that operands are cut to first, such as tf32."
+    ),
+    click.option("--partials", metavar="FORMAT", help="A format that each term of a sum passes through."),
+    click.option("--partial-roundings", type=int, metavar="N", help="How many times it does, at most."),
+    click.option("--intermediates", metavar="FORMAT", help="A format that inner values may be rounded to."),
+    click.option("--order", metavar="|".join(CHOICES["order"]), help="The order of summation."),
+    click.option("--depth", type=int, metavar="N", help="The most additions that a term meets."),
+    click.option("--promote-every", type=int, metavar="N", help="Terms between moves to a float32 sum."),
+    click.option("--rounding", metavar="|".join(CHOICES["rounding"]), help="The direction of rounding."),
+    click.option("--ftz/--no-ftz", default=None, help="Whether subnormals may become zero."),
+    click.option("--math", metavar="|".join(CHOICES["math"]), help="The accuracy of functions and division."),
+]
+
+
+def arithmetic_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds a flag for each field of `Arithmetic`, and passes them to `command` as one `arithmetic`."""
+
+    @functools.wraps(command)
+    def gathered(**options: Any) -> None:
+        arithmetic = declare(None, {name: options.pop(name) for name in KEYWORDS})
+        command(arithmetic=arithmetic, **options)
+
+    decorated: Callable[..., None] = gathered
+    for option in reversed(_ARITHMETIC):
+        decorated = option(decorated)
+    return decorated
+
+
+def assignments(words: Iterable[str]) -> dict[str, str]:
+    """Words of the form NAME=VALUE."""
+    found: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name and equals and value):
+            raise UsageError(f"Expected NAME=VALUE, not {word!r}.")
+        if name in found:
+            raise UsageError(f"{name} is given twice.")
+        found[name] = value
+    return found
+
+
+def parameters(words: Iterable[str]) -> dict[str, Any]:
+    """An op's parameters. A value is JSON, `True`, `False` or `None`, or else plain text."""
+
+    def read(text: str) -> Any:
+        try:
+            return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except ValueError:
+            return text
+
+    return {name: read(text) for name, text in assignments(words).items()}
