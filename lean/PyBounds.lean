@@ -1,4 +1,5 @@
 import PyBounds.Foundation.Real.Floor
+import PyBounds.Bounds.Accumulate.Block
 import PyBounds.Bounds.Extreme
 import PyBounds.Bounds.Mean
 import PyBounds.Bounds.Accumulate.Textbook
