@@ -33,6 +33,11 @@ from pybounds.ops.functions.elementary import rsqrt as rsqrt
 from pybounds.ops.functions.elementary import sin as sin
 from pybounds.ops.functions.elementary import sqrt as sqrt
 from pybounds.ops.indexing import take_along_axis as take_along_axis
+from pybounds.ops.products import matmul as matmul
+from pybounds.ops.reductions import max as max
+from pybounds.ops.reductions import mean as mean
+from pybounds.ops.reductions import min as min
+from pybounds.ops.reductions import sum as sum
 from pybounds.ops.selection import abs as abs
 from pybounds.ops.selection import clamp as clamp
 from pybounds.ops.selection import maximum as maximum

@@ -26,6 +26,11 @@ class MatrixUnit:
             if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
                 raise UsageError(f"A matrix unit's {name} must be a positive integer.")
 
+    @property
+    def precision(self) -> int:
+        """Significand bits that survive both the alignment and the shortening."""
+        return min(self.kept_bits + 1, self.result_bits)
+
 
 @dataclass(frozen=True)
 class Profile:

@@ -1,0 +1,136 @@
+"""Sums and sums of products, on enclosures. Every op that adds up terms lowers to these."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import is_float
+from pybounds.errors import UsageError
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.ops.summation import Summation
+from pybounds.ops.sums.budget import Measured
+from pybounds.ops.sums.operand import Expand, Operand, read_exactly, read_factor, read_term, unchanged
+from pybounds.ops.sums.totals import Totals, measure
+
+DOT = "PyBounds.dot_any_order"
+
+_INTEGER_WIDTHS = {"int32": 31, "int64": 53}
+"""An int64 accumulator holds more, but the float64 reference does not."""
+
+
+class Contraction:
+    """How `step` sums products of two operands. `dtypes` are their types and the bias's, None if unknown.
+
+    Read each operand with `factor`, and hand `enclose` the pairs for each stretch of the sum.
+    """
+
+    def __init__(self, step: Step, dtypes: Sequence[str | None], theorem: str = DOT) -> None:
+        self.step, self.dtypes, self.theorem = step, dtypes, theorem
+        self.integer = integer_width(step, dtypes)
+        self.summation = Summation(step.reference) if self.integer else Summation.of(step, *dtypes[:2])
+
+    def factor(self, index: int, x: Enclosure, expand: Expand = unchanged) -> Operand:
+        if self.integer:
+            return read_exactly(self.step, x, expand)
+        return read_factor(self.step, x, self.summation, self.dtypes[index], expand)
+
+    def enclose(
+        self,
+        stretches: Iterable[tuple[Operand, Operand]],
+        bias: Enclosure | None = None,
+        length: int | None = None,
+    ) -> Enclosure:
+        """`length` is that of the whole sum, if it comes in several stretches."""
+        step = self.step
+        totals = measure_all(step, self.summation, stretches, length)
+        if bias is not None:
+            dtype = self.dtypes[2] if len(self.dtypes) > 2 else None
+            totals = totals.with_bias(read_term(step, bias, self.summation, dtype), step.xp)
+        found = Measured(step, self.summation, totals)
+        if self.integer:
+            step.rule("PyBounds.integer_dot_exact")
+            return _exact_or_unknown(found, "PyBounds.dot_exact", self.integer)
+        budget = found.budget(self.theorem, found.exact("PyBounds.dot_exact"), found.dot_input_error)
+        return found.enclosure(totals.value, budget)
+
+
+def contract(
+    step: Step,
+    a: Enclosure,
+    b: Enclosure,
+    bias: Enclosure | None = None,
+    *,
+    dtypes: Sequence[str | None] = (None, None),
+    theorem: str = DOT,
+) -> Enclosure:
+    """`a @ b + bias`, for stacks of matrices, as the kernel of `step` may compute it."""
+    contraction = Contraction(step, dtypes, theorem)
+    return contraction.enclose([(contraction.factor(0, a), contraction.factor(1, b))], bias)
+
+
+def total(step: Step, x: Enclosure, dtype: str | None = None) -> Enclosure:
+    """The sum along the last axis, which stays with size 1. `x` holds values of `dtype`, if that is given."""
+    return total_of_stretches(step, [x], dtype)
+
+
+def total_of_stretches(
+    step: Step, stretches: Iterable[Enclosure], dtype: str | None = None, length: int | None = None
+) -> Enclosure:
+    if integer := integer_width(step, [dtype]):
+        found = measure_sum(step, Summation(step.reference), stretches, dtype, length)
+        return _exact_or_unknown(found, "PyBounds.sum_exact", integer)
+    summation = Summation.of(step)
+    found = measure_sum(step, summation, stretches, dtype, length)
+    acc = summation.acc
+    # Values of the accumulator's format enter unrounded, and their sums lose nothing to gradual underflow.
+    held = dtype is not None and is_float(dtype) and acc.format.holds(step.format(dtype))
+    kept = held and found.totals.from_a is None
+    known = {"eta": 0} if kept and not acc.flush else {}
+    exact = found.exact("PyBounds.sum_exact")
+    budget = found.budget(
+        "PyBounds.sum_any_order", exact, found.sum_input_error, first=int(not kept), **known
+    )
+    return found.enclosure(found.totals.value, budget)
+
+
+def measure_sum(
+    step: Step, summation: Summation, stretches: Iterable[Enclosure], dtype: str | None, length: int | None
+) -> Measured:
+    """A sum is measured as a product with a column of ones."""
+
+    def pair(x: Enclosure) -> tuple[Operand, Operand]:
+        ones = step.xp.ones((x.value.shape[-1], 1), dtype=step.xp.float64, device=step.device)
+        return read_term(step, x, summation, dtype), read_exactly(step, Enclosure(ones))
+
+    return Measured(step, summation, measure_all(step, summation, map(pair, stretches), length))
+
+
+def measure_all(
+    step: Step, summation: Summation, stretches: Iterable[tuple[Operand, Operand]], length: int | None
+) -> Totals:
+    parts = (measure(a, b, summation, step.xp, length) for a, b in stretches)
+    return reduce(lambda first, second: first.joined(second, step.xp), parts)
+
+
+def integer_width(step: Step, dtypes: Sequence[str | None]) -> int | None:
+    """The bits of an integer accumulator, which is the default for integers; None for a floating one."""
+    acc = step.arithmetic.declared.acc
+    if acc is None and all(dtype and not is_float(dtype) for dtype in dtypes):
+        acc = "int64"
+    if acc in _INTEGER_WIDTHS and any(dtype and is_float(dtype) for dtype in dtypes):
+        raise UsageError(f"{step.node.op}: an {acc} accumulator cannot add floating-point operands.")
+    return _INTEGER_WIDTHS.get(acc)
+
+
+def _exact_or_unknown(found: Measured, rule: str, width: int) -> Enclosure:
+    exact = found.exact(rule, width=width, least_quantum=1, quantum=_whole(found))
+    enclosure = Enclosure(found.totals.value, found.zero_where(exact, math.inf))
+    specials = found.totals.specials
+    return specials.settle(enclosure, found.step.xp) if specials else enclosure
+
+
+def _whole(found: Measured) -> Array:
+    """An integer accumulator has no exponent to make use of a coarser quantum."""
+    return None if found.totals.quantum is None else found.totals.quantum.clip(None, 1.0)

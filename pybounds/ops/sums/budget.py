@@ -1,0 +1,136 @@
+"""Applies the rules for sums and dot products to what was measured."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pybounds.arrays.convert import Array
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.ops.operands import at_least
+from pybounds.ops.summation import Count, Summation, known_to, most
+from pybounds.ops.sums.totals import Totals
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The variables that `totals` gives, for a kernel that adds as `summation` says."""
+
+    step: Step
+    summation: Summation
+    totals: Totals
+
+    @cached_property
+    def checker(self) -> Summation:
+        return Summation(self.step.reference)
+
+    @cached_property
+    def magnitude(self) -> Array:
+        single = self.step.format("float32").rounder(flush=True)
+        return self.upper(self.totals.magnitude, Summation(single) if self.totals.single else self.checker)
+
+    def upper(self, total: Array | None, checker: Summation | None = None) -> Array:
+        """At least the true sum of magnitudes, from the one that the checker computed."""
+        if total is None:
+            return 0
+        step, terms = self.step, self.totals.terms
+        relative, absolute = (checker or self.checker).unchecked_error(step, self.totals.length + 1)
+        bound = step.rule("PyBounds.magnitude_upper").bound(relative=relative, absolute=absolute, total=total)
+        return bound if isinstance(terms, int) and terms else step.xp.where(step.array(terms) > 0, bound, 0.0)
+
+    def exact(self, rule: str, **variables: Any) -> Array:
+        """Where the kernel and the reference both give the exact result. A plain False if nowhere."""
+        if self.totals.quantum is None:
+            return False
+        both = (self.summation, self.checker)
+        variables = {
+            "width": min(each.width for each in both),
+            "least_quantum": max(each.least_quantum for each in both),
+            "quantum": self.totals.quantum,
+            "off_grid": 0,
+            "magnitude": self.magnitude,
+            **variables,
+        }
+        found = self.step.evaluation.proofs.rule(rule).holds(**variables)
+        if found is not False:
+            self.step.rule(rule)
+        return found
+
+    def inexact_terms(self, exact: Array) -> Count:
+        """The most terms in a sum that may round."""
+        if isinstance(exact, bool):
+            return 0 if exact else most(self.totals.terms)
+        return most(self.step.xp.where(exact, 0.0, self.step.array(self.totals.terms)))
+
+    def budget(
+        self, theorem: str, exact: Array, input_error: Callable[[], Array], *, first: int = 1, **known: Any
+    ) -> Array:
+        """The bound of `theorem` for the kernel and for the reference, or zero where both are `exact`."""
+        self.summation.require_bound(self.step, self.inexact_terms(exact), first=first)
+        if exact is True:
+            return 0.0
+        rule, terms, length = self.step.rule(theorem), self.totals.terms, self.totals.length + 1
+        kernel = known_to(rule, self.summation.variables(terms, length, first=first)) | known
+        reference = known_to(rule, self.checker.variables(terms, length, first=first))
+        budget = self.step.budget(
+            theorem,
+            reference=reference | {"input_error": 0},
+            magnitude=self.magnitude,
+            input_error=input_error(),
+            **kernel,
+        )
+        return self.zero_where(exact, budget)
+
+    def zero_where(self, exact: Array, budget: Array) -> Array:
+        if isinstance(exact, bool):
+            return 0.0 if exact else budget
+        return self.step.xp.where(exact, 0.0, self.step.array(budget))
+
+    def enclosure(self, value: Array, budget: Array) -> Enclosure:
+        """Adds what overflow, NaNs and infinities may do."""
+        xp, found = self.step.xp, Enclosure(value, budget, self._overflow())
+        if found.overflow is not None:
+            # The reference may have overflowed too, and a directed rounding overflows to a finite number.
+            lost = found.overflow & (self.summation.acc.directed | ~xp.isfinite(value))
+            found = replace(found, budget=xp.where(lost, math.inf, self.step.array(budget)))
+        return self.totals.specials.settle(found, xp) if self.totals.specials else found
+
+    def _overflow(self) -> Array | None:
+        step, totals, limit = self.step, self.totals, self.summation.max_finite
+        relative, absolute = self.summation.unchecked_error(step, most(totals.terms), totals.length + 1)
+        rule = step.rule("PyBounds.subtotal_range")
+
+        def fits(magnitude: Array, total: Array, relative: Array = relative) -> Array:
+            return rule.bound(relative=relative, absolute=absolute, magnitude=magnitude, total=total) <= limit
+
+        # A power of two, so that tiles share the evaluation.
+        largest = float(step.array(self.magnitude).max())
+        if largest < 2.0**1000 and fits(*[2.0 ** math.frexp(largest)[1]] * 2):
+            return None
+        checker = self.checker.variables(totals.length + 1, totals.length + 1)
+        carried = self.dot_input_error()
+        drift = step.rule("PyBounds.dot_any_order").bound(
+            magnitude=self.magnitude, input_error=carried, **checker
+        )
+        relative = self.summation.unchecked_error(step, totals.terms, totals.length + 1)[0]
+        overflow = ~fits(self.magnitude, at_least(abs(totals.value) + drift), relative)
+        return overflow if step.xp.any(overflow) else None
+
+    def dot_input_error(self) -> Array:
+        totals = self.totals
+        if totals.from_a is None and totals.from_b is None and Enclosure(None, totals.bias_error).exact:
+            return 0
+        return self.step.rule("PyBounds.dot_input_error").bound(
+            from_a=self.upper(totals.from_a),
+            from_b=self.upper(totals.from_b),
+            bias_error=totals.bias_error,
+            reference_error=0,
+        )
+
+    def sum_input_error(self) -> Array:
+        if self.totals.from_a is None:
+            return 0
+        rule = self.step.rule("PyBounds.sum_input_error")
+        return rule.bound(from_x=self.upper(self.totals.from_a), reference_error=0)
