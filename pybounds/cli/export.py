@@ -20,7 +20,7 @@ project_option = click.option(
 @project_option
 def export(project: Project) -> None:
     """Build the proofs and write proofs/."""
-    changed = exporter.write(project.root, exporter.generate(project))
+    changed = exporter.write(project.root, exporter.generate(project, incremental=True))
     click.echo(f"Updated {', '.join(changed)}." if changed else "proofs/ is up to date.")
 
 

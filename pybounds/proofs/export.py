@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from pybounds.errors import Refusal, UsageError
+from pybounds.files.atomic import write_atomically
 from pybounds.proofs import catalogue
 from pybounds.proofs.freshness import ADVICE, source_digests
 from pybounds.proofs.lean import Project
 from pybounds.proofs.store import VERSION
 
 MANIFEST = "proofs/manifest.json"
-ROOT_MODULES = ("PyBounds", "PyBounds.Export.Main")
+EXPORTER = "PyBounds.Export.Main"
+ROOT_MODULES = ("PyBounds", EXPORTER)
+_CERTIFIED = ".lake/certified.json"
 _TABLES = ("formats", "formulas", "models")
 _DRIVER = """
 open PyBounds
@@ -23,20 +26,26 @@ set_option maxHeartbeats 0
 set_option maxRecDepth 10000
 set_option pp.maxSteps 1000000
 set_option pp.deepTerms true
-run_meta PyBounds.Export.printProofs.run' {}
 """
 
 
-def generate(project: Project, *, clean: bool = False) -> dict[str, str]:
-    """Builds and checks the proofs, and gives the text of each generated file by its relative path."""
+def generate(project: Project, *, clean: bool = False, incremental: bool = False) -> dict[str, str]:
+    """Builds and checks the proofs, and gives the text of each generated file by its relative path.
+
+    If `incremental`, the kernel does not check again the quotations of a module that has not changed.
+    """
     sources = source_digests(project.root)
     project.build(*ROOT_MODULES, clean=clean)
-    printed = project.run("".join(f"import {module}\n" for module in ROOT_MODULES) + _DRIVER)
+    record, stamps = project.root / _CERTIFIED, project.stamps()
+    unchanged = _unchanged(record, stamps) if incremental else []
+    imports = "".join(f"import {module}\n" for module in ROOT_MODULES)
+    printed = project.run(f"{imports}{_DRIVER}run_meta (Export.printProofs {_line(unchanged)}).run' {{}}")
     exported = json.loads(printed.rstrip().rpartition("\n")[2])
     if source_digests(project.root) != sources:
         raise Refusal("the Lean sources changed during the export: run it again")
     if problems := _problems(exported, sources):
         raise Refusal("\n\n".join(["the proofs cannot be exported.", *problems]))
+    write_atomically(record, _line(stamps).encode())
 
     tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
     for entry in exported["entries"]:
@@ -96,6 +105,16 @@ def write(root: Path, files: dict[str, str]) -> list[str]:
     except OSError as error:
         raise UsageError(f"cannot write the proofs under {root}: {error}") from error
     return changed
+
+
+def _unchanged(record: Path, stamps: dict[str, str]) -> list[str]:
+    """The modules that are as they were at the last export. None is, if the exporter has changed."""
+    try:
+        earlier = dict(json.loads(record.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return []
+    same = [module for module, stamp in stamps.items() if earlier.get(module) == stamp]
+    return same if EXPORTER in same else []
 
 
 def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:

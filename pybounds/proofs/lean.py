@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from pybounds.errors import Refusal, UsageError
+from pybounds.proofs.freshness import digest
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,17 @@ class Project:
         """`PYBOUNDS_LAKE`, or else the `lake` that the set-up script installed, or else the one on PATH."""
         installed = self.root / ".toolchain" / "bin" / "lake"
         return os.environ.get("PYBOUNDS_LAKE") or (str(installed) if installed.is_file() else "lake")
+
+    @property
+    def _built(self) -> Path:
+        return self.root / ".lake" / "build" / "lib" / "lean"
+
+    def stamps(self) -> dict[str, str]:
+        """For each built module, a digest that changes when it, or anything that it imports, is rebuilt."""
+        traces = self._built.rglob("*.trace")
+        return {
+            ".".join(trace.relative_to(self._built).with_suffix("").parts): digest(trace) for trace in traces
+        }
 
     def lake(self, *arguments: str, stdin: str = "", **environment: str) -> subprocess.CompletedProcess[str]:
         """Runs `lake` here. The result's `stdout` holds its errors too."""
@@ -83,10 +95,9 @@ class Project:
 
     def recheck(self) -> None:
         """Replays every built declaration through Lean's kernel, which no option or tactic can then skip."""
-        built = self.root / ".lake" / "build" / "lib" / "lean"
         # The checker takes whatever it finds, so what is left of deleted files has to go.
-        for module in built.rglob("*.olean"):
-            if not (self.root / "lean" / module.relative_to(built).with_suffix(".lean")).exists():
+        for module in self._built.rglob("*.olean"):
+            if not (self.root / "lean" / module.relative_to(self._built).with_suffix(".lean")).exists():
                 module.unlink()
         self.require("the kernel rejects the built proofs", "env", "leanchecker", "PyBounds")
 

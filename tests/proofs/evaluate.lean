@@ -1,4 +1,4 @@
--- Evaluates rules exactly, with `Formula.eval` on the formulas that the kernel has checked.
+-- Evaluates rules exactly, with `Formula.eval` on the formulas that the exporter quotes.
 open Lean Export
 
 def exactly {n : Number} (scope : Scope Rat) (formula : Formula (.number n)) : Json :=
@@ -10,7 +10,7 @@ def exactly {n : Number} (scope : Scope Rat) (formula : Formula (.number n)) : J
 def evaluateRules (file : System.FilePath) : QuoteM Unit := do
   let cases : Array (Name × Array (Array (Int × Nat))) ← IO.ofExcept (Json.parse (← IO.FS.readFile file) >>= fromJson?)
   for (name, points) in cases do
-    let rule ← readRule name
+    let rule ← readRule name (certified := true)
     for point in points do
       let values (n : Number) := (rule.parameters.zip point).toList.filterMap fun (parameter, top, bottom) =>
         if parameter.number == n then some (mkRat top bottom) else none

@@ -76,4 +76,4 @@ run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const
 
 def test_the_committed_artifacts_and_list_of_theorems_are_what_lean_exports():
     project = built_project()
-    assert export.differences(project.root, export.generate(project)) == []
+    assert export.differences(project.root, export.generate(project, incremental=True)) == []

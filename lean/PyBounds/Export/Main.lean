@@ -54,14 +54,14 @@ private def definition (name : Name) : MetaM String := do
     | _ => throwError "a @[model] must be a `def`, a `structure` or an `inductive`"
   return "\n".intercalate ((← signature name) :: parts)
 
-private def formulaJson (name : Name) : QuoteM Json :=
+private def formulaJson (name : Name) (certified : Bool) : QuoteM Json :=
   withDefinition name fun binders parameters body => do
     let some number ← numberOfType? (← inferType body) | throwError "a @[formula] must be a real number or a count"
     let listed := parameters.map fun p => json% { name: $(p.name), type: $(p.number) }
     if parameters.any fun p => parameters.any fun q => p.name == q.name && p.term != q.term then
       throwError "give each parameter a name of its own"
     let quoted ← quote parameters number body
-    certify binders parameters #[.formula body quoted]
+    unless certified do certify binders parameters #[.formula body quoted]
     return json% { doc: $(← doc name), parameters: $listed, body: $quoted }
 
 private def theoremJson (module name : Name) (kind : String) (rule : Rule) : MetaM Json := do
@@ -82,8 +82,8 @@ private structure Entry where
   deriving ToJson
 
 /-- Checks one declaration, and gives what its tags export. -/
-private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name) (module name : Name) :
-    QuoteM (Array Entry) := do
+private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name) (module name : Name)
+    (certified : Bool) : QuoteM (Array Entry) := do
   let env ← getEnv
   let info ← getConstInfo name
   let entry (file : String) (value : Json) : Array Entry := #[{ file, name := name.toString, value }]
@@ -92,21 +92,22 @@ private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name
     unless info.isTheorem && concludes model info.type do
       throwError "a @[witness {model}] must be a theorem that concludes `{model} …`"
   if let some errorModel := ruleAttribute.getParam? env name then
-    let rule ← readRule name
+    let rule ← readRule name certified
     if let some model := (assumedModels env info.type).find? (!met.contains ·) then
       throwError "nothing shows that the model `{model}` can be met. Prove that something concrete meets it, \
         assuming only models that have witnesses, and tag that theorem @[witness {model}]"
     return entry errorModel (← theoremJson module name "rule" rule)
   if let some errorModel := factAttribute.getParam? env name then
     return entry errorModel (← theoremJson module name "fact" {})
-  if formulaAttribute.hasTag env name then return entry "formulas" (← formulaJson name)
+  if formulaAttribute.hasTag env name then return entry "formulas" (← formulaJson name certified)
   if modelAttribute.hasTag env name then
     let own := ((witnesses.filter (·.1 == name)).map (·.2.name)).qsort Name.lt
     return entry "models" (json% { doc: $(← doc name), definition: $(← definition name), witnesses: $own })
   return #[]
 
-/-- Prints the project's modules, the artifacts' entries and every problem found. -/
-def printProofs : QuoteM Unit := do
+/-- Prints the project's modules, the artifacts' entries and every problem found. The quotations in the
+`certified` modules have passed the kernel before. -/
+def printProofs (certified : List String) : QuoteM Unit := do
   let env ← getEnv
   let modules := projectModules env
   let witnesses := modules.flatMap fun (_, names) => names.filterMap fun name =>
@@ -116,7 +117,7 @@ def printProofs : QuoteM Unit := do
   let mut problems : Array Json := #[]
   for (module, names) in modules do
     for name in names do
-      try all := all ++ (← entries witnesses met module name)
+      try all := all ++ (← entries witnesses met module name (certified.contains module.toString))
       catch error =>
         let line := (← findDeclarationRanges? name).map (·.selectionRange.pos.line)
         let message := (← error.toMessageData.format).pretty (width := 100000)

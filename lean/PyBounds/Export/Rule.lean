@@ -59,8 +59,9 @@ private def checkNames (variables : Array Variable) : MetaM Unit :=
     if variables.any fun y => y.name == x.name && y.term != x.term then
       throwError "two variables are named `{x.name}`: rename one"
 
-/-- Reads the theorem `name` as a rule, or fails with what its author must change. -/
-def readRule (name : Name) : QuoteM Rule := do
+/-- Reads the theorem `name` as a rule, or fails with what its author must change. If `certified`, the
+kernel has accepted this rule's quotations before, and is spared the work. -/
+def readRule (name : Name) (certified := false) : QuoteM Rule := do
   forallTelescope (← zetaReduce (← getConstInfo name).type) fun binders conclusion => do
     let mut hypotheses := #[]
     let mut replayed := #[]
@@ -83,7 +84,7 @@ def readRule (name : Name) : QuoteM Rule := do
     let variables := scalars.filter fun x => (sorted.conditions ++ (bound.map (·.2)).toArray).any (mentions · x.term)
     let quoted ← bound.mapM fun (n, e) => return (e, (⟨n, ← quote variables n e⟩ : (n : Number) × Formula (.number n)))
     let conditions ← sorted.conditions.mapM (quoteCondition variables)
-    certify binders variables <|
+    unless certified do certify binders variables <|
       sorted.conditions.zipWith .condition conditions ++ quoted.toArray.map fun (e, ⟨_, formula⟩) => .formula e formula
     checkNames variables
     let parameters ← variables.mapM fun x => do
