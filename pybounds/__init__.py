@@ -52,3 +52,6 @@ from pybounds.ops.structure import transpose as transpose
 from pybounds.probes.control import negative_control as negative_control
 from pybounds.probes.inputs import Input as Input
 from pybounds.probes.probe import probe as probe
+from pybounds.ops.softmax import log_softmax as log_softmax
+from pybounds.ops.softmax import logsumexp as logsumexp
+from pybounds.ops.softmax import softmax as softmax

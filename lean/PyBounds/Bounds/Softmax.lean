@@ -17,11 +17,11 @@ A key's gap is its distance below the largest logit. The kernel's logits `x'` ma
 namespace PyBounds
 open Std
 
-variable {ι : Type} {ks : List ι} {x x' : ι → Real} {i : ι} {acc inner partials : Rounder}
+variable {ι : Type} {ks : List ι} {x x' : ι → Real} {i : ι} {acc inner partials logs saved : Rounder}
   {additions rescalings passes revisits count : Nat}
   {u eta inner_u inner_eta partial_u partial_eta exp_relative exp_slope exp_absolute log_relative log_absolute
     divide_relative divide_absolute x_error x_slope top spread mean_gap total log_total cutoff tail gap
-    probability y : Real}
+    logs_u logs_eta saved_u saved_eta probability y : Real}
 
 set_option hygiene false
 
@@ -45,8 +45,9 @@ local notation "LOG_SUM(" v ", " w ")" => logSumError u eta v w log_relative log
 local notation "LOG_TOP(" v ", " w ")" => subtractConstant u eta v w top log_total (x_error + LOG_SUM(v, w))
 
 -- A probability taken as the exponential of a log-probability errs by these in its exponent.
-local notation "AGAIN_CONSTANT" => CALL + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * LOG_TOP(u, eta)
-local notation "AGAIN_SLOPE" => compound (expSlope u exp_slope) (subtractSlope u u x_slope)
+local notation "AGAIN_CONSTANT" => CALL + 2 * expSlope u exp_slope +
+  (1 + expSlope u exp_slope) * approximated saved_u saved_eta log_total LOG_TOP(logs_u, logs_eta)
+local notation "AGAIN_SLOPE" => compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
 
 local notation "DIVISION" => divideError u inner_u inner_eta divide_relative divide_absolute TOTAL count
 
@@ -100,9 +101,7 @@ private theorem normalized {shift sum : Real} (kernel : (KERNEL).Normalizes STEP
 
 include hlog
 
-/-- The error of a log-sum-exp. -/
-@[rule "EM-SMX", assumes "exp and log are as accurate as the profile's table says, and exp 0 is exactly 1."]
-theorem logsumexp_any_blocking (kernel : LogSumExp KERNEL STEPS ks x' y) :
+private theorem logsumexp_error (kernel : LogSumExp KERNEL STEPS ks x' y) :
     |y - logSumExp ks x| ≤ LOG_SUM(inner_u, inner_eta) := by
   obtain ⟨shift, sum, row, last⟩ := kernel
   exact (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1.restores
@@ -114,17 +113,7 @@ private theorem log_softmax_error (kernel : LogSoftmax KERNEL STEPS ks x' i y) :
   exact (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1.subtracts
     (A := KERNEL) ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ htop hlog last hi (hx i hi)
 
-/-- The error of a log-probability. -/
-@[rule "EM-SMX", assumes "exp and log are as accurate as the profile's table says, and exp 0 is exactly 1."]
-theorem log_softmax_any_blocking (kernel : LogSoftmax KERNEL STEPS ks x' i y) (hgap : gapOf ks x i ≤ gap) :
-    |y - (x i - logSumExp ks x)| ≤ LOG_TOP(inner_u, inner_eta) + subtractSlope u inner_u x_slope * gap :=
-  le_trans (log_softmax_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small kernel)
-    ((Lean.Grind.OrderedAdd.add_le_right_iff _).1 (mul_le_mul_left hgap
-      (subtractSlope_nonneg ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ signs.2.2.2.2.1)))
-
-/-- The error of one row's cross-entropy. -/
-@[rule "EM-SMX", assumes "exp and log are as accurate as the profile's table says, and exp 0 is exactly 1."]
-theorem cross_entropy_any_blocking {adds : Summation} {smoothing average_gap sum_relative sum_absolute : Real}
+private theorem cross_entropy_error {adds : Summation} {smoothing average_gap sum_relative sum_absolute : Real}
     (kernel : CrossEntropy KERNEL STEPS adds ks x' i smoothing y) (hgap : gapOf ks x i ≤ gap)
     (haverage : sumOver ks (gapOf ks x) / ks.length ≤ average_gap)
     (hsum : adds.scalar.relative count ≤ sum_relative ∧ adds.scalar.absolute count ≤ sum_absolute) (share : smoothing ≤ 1) :
@@ -133,16 +122,16 @@ theorem cross_entropy_any_blocking {adds : Summation} {smoothing average_gap sum
         (approximated inner_u inner_eta log_total LOG_TOP(inner_u, inner_eta))
         (compound (subtractSlope u inner_u x_slope) inner_u) :=
   kernel.error_of_parts (A := KERNEL) ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ (given hx htop signs) hlog
-    (fun _ => logsumexp_any_blocking hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small)
+    (fun _ => logsumexp_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small)
     (fun _ _ => log_softmax_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small)
     hcount hsum.1 hsum.2 hgap haverage share
 
-variable (hgap : gapOf ks x i ≤ gap)
+variable (hgap : gapOf ks x i ≤ gap) (hlogs : logs.u ≤ logs_u ∧ logs.η ≤ logs_eta)
+  (hsaved : saved.u ≤ saved_u ∧ saved.η ≤ saved_eta)
   (also_small : largestDrift (CONSTANT(0, revisits, 0)) SLOPE gap cutoff < 1 ∧ AGAIN_SLOPE < 1 ∧
     largestDrift AGAIN_CONSTANT AGAIN_SLOPE (gap + log_total) cutoff < 1)
-include hgap also_small
-
-private theorem softmax_approximates (kernel : Softmax KERNEL STEPS revisits ks x' i y) :
+include hgap hlogs hsaved also_small in
+private theorem softmax_approximates (kernel : Softmax KERNEL STEPS ⟨revisits, logs, saved⟩ ks x' i y) :
     Approximates RELATIVE UNDERFLOW (softmax ks x i) y := by
   have known := known (log_relative := log_relative) (log_absolute := log_absolute) (divide_relative := divide_relative)
     (divide_absolute := divide_absolute) hacc hinner hpartials signs
@@ -160,28 +149,98 @@ private theorem softmax_approximates (kernel : Softmax KERNEL STEPS revisits ks 
     refine ((h.quotient hi weight htotal signs.2.2.2.2.2.2).trans (h.divides divides known.acc known.inner hcount)).mono
       (left ..) (le_trans (le_of_eq ?_) (left ..))
     simp only [Lean.Grind.Semiring.right_distrib, Lean.Grind.Semiring.one_mul]
-  | exponentiate hi row subtracts below call =>
+  | exponentiate hi row subtracts rounded below call =>
     have h := (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1
     have log0 := log_nonneg (one_le_shiftedTotal (x := x) h.ne_nil)
-    have near := h.subtracts known.acc known.acc htop hlog subtracts hi (hx i hi)
+    have logs : logs.Within logs_u logs_eta := ⟨hlogs.1, hlogs.2⟩
+    have saved : saved.Within saved_u saved_eta := ⟨hsaved.1, hsaved.2⟩
+    have near := rounded.logProbability saved hi hlog (h.subtracts known.acc logs htop hlog subtracts hi (hx i hi))
+    have first := h.subtractConstant_nonneg known.acc logs htop hlog subtracts given.error_nonneg
     have tracks := call.tracks_softmax (known.exponential given small.1) hi below
-      (h.subtractConstant_nonneg known.acc htop hlog subtracts given.error_nonneg)
-      (subtractSlope_nonneg known.acc known.acc given.slope_nonneg) near
+      (le_trans first (le_approximated saved (le_trans log0 hlog) first))
+      (compound_nonneg (subtractSlope_nonneg known.acc logs given.slope_nonneg) saved.u_nonneg) near
     rw [softmax_eq_exp hi]
-    exact (tracks.approximates (le_trans log0 (by have := gapOf_nonneg (x := x) hi; clear near small also_small; grind only))
+    exact (tracks.approximates (le_trans log0 (by have := gapOf_nonneg (x := x) hi; clear near first tracks small also_small; grind only))
       (Lean.Grind.OrderedAdd.add_le_add hgap hlog) cutoff0 htail also_small.2.1 also_small.2.2).mono (right ..) (right ..)
 
-/-- The error of a probability: relative, but for underflow. -/
-@[rule "EM-SMX", assumes "exp, log and division are as accurate as the profile's table says, and exp 0 is exactly 1."]
-theorem softmax_any_blocking (kernel : Softmax KERNEL STEPS revisits ks x' i y)
-    (hprobability : |softmax ks x i| ≤ probability) : |y - softmax ks x i| ≤ RELATIVE * probability + UNDERFLOW :=
-  (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap also_small
-    kernel).error_le hprobability
+/-! ## The rules
+
+Each names the same quantities with `let`, and then asks that they be small. -/
+
+omit small
+
+local macro "with_row " claim:term : term => `(
+  let call := expConstant u eta exp_relative exp_slope exp_absolute
+  let slope := rowSlope u inner_u exp_slope x_slope
+  let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+  let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+  let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+  let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+  slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 → $claim)
+
+local macro "with_logs " claim:term : term => `(with_row
+  let log_sum := logSumError u eta inner_u inner_eta log_relative log_absolute top log_total (logDrift total_error)
+  let log_top := subtractConstant u eta inner_u inner_eta top log_total (x_error + log_sum)
+  let log_slope := subtractSlope u inner_u x_slope
+  $claim)
+
+local macro "with_quotient " claim:term : term => `(with_row
+  let own := alongPath call u inner_u partial_u 0 revisits 0 + score
+  let own_absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta 0 revisits 0
+  let division := divideError u inner_u inner_eta divide_relative divide_absolute total_error count
+  let log_sum := logSumError u eta logs_u logs_eta log_relative log_absolute top log_total (logDrift total_error)
+  let log_top := subtractConstant u eta logs_u logs_eta top log_total (x_error + log_sum)
+  let again := call + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * approximated saved_u saved_eta log_total log_top
+  let again_slope := compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
+  let relative := greater (compound ((weightRelative own slope gap cutoff + total_error) / (1 - total_error)) division)
+    (weightRelative again again_slope (gap + log_total) cutoff)
+  let underflow := greater
+    ((1 + division) * (weightAbsolute own own_absolute tail / (total * (1 - total_error))) + (divide_absolute + eta))
+    (weightAbsolute again exp_absolute tail)
+  largestDrift own slope gap cutoff < 1 ∧ again_slope < 1 ∧ largestDrift again again_slope (gap + log_total) cutoff < 1 →
+    $claim)
+
+/-- The error of a log-sum-exp. -/
+@[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
+theorem logsumexp_any_blocking (kernel : LogSumExp KERNEL STEPS ks x' y) : with_row
+    |y - logSumExp ks x| ≤ logSumError u eta inner_u inner_eta log_relative log_absolute top log_total (logDrift total_error) :=
+  fun small => logsumexp_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small kernel
+
+include hgap
+
+/-- The error of a log-probability. -/
+@[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
+theorem log_softmax_any_blocking (kernel : LogSoftmax KERNEL STEPS ks x' i y) : with_logs
+    |y - (x i - logSumExp ks x)| ≤ log_top + log_slope * gap := fun small =>
+  le_trans (log_softmax_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small kernel)
+    ((Lean.Grind.OrderedAdd.add_le_right_iff _).1 (mul_le_mul_left hgap
+      (subtractSlope_nonneg ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ signs.2.2.2.2.1)))
+
+/-- The error of one row's cross-entropy. -/
+@[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
+theorem cross_entropy_any_blocking {adds : Summation} {smoothing average_gap sum_relative sum_absolute : Real}
+    (kernel : CrossEntropy KERNEL STEPS adds ks x' i smoothing y) (haverage : sumOver ks (gapOf ks x) / ks.length ≤ average_gap)
+    (hsum : adds.scalar.relative count ≤ sum_relative ∧ adds.scalar.absolute count ≤ sum_absolute) (share : smoothing ≤ 1) :
+    with_logs |y - crossEntropy ks x i smoothing| ≤
+      lossError inner_u inner_eta sum_relative sum_absolute smoothing top log_total gap average_gap
+        (approximated inner_u inner_eta log_total log_top) (compound log_slope inner_u) := fun small =>
+  cross_entropy_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small
+    kernel hgap haverage hsum share
+
+include hlogs hsaved
+
+/-- The error of a probability: relative, but for underflow. `own` is the drift of the key's own weight,
+and `again` that of a probability taken as the exponential of its logarithm. -/
+@[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
+theorem softmax_any_blocking (kernel : Softmax KERNEL STEPS ⟨revisits, logs, saved⟩ ks x' i y) (hprobability : |softmax ks x i| ≤ probability) :
+    with_quotient |y - softmax ks x i| ≤ relative * probability + underflow := fun small also_small =>
+  (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap hlogs hsaved
+    also_small kernel).error_le hprobability
 
 /-- The checker knows a probability only through its own float64 evaluation, `reference`. -/
-@[rule "EM-SMX"] theorem softmax_size {reference : Real} (replay : Softmax KERNEL STEPS revisits ks x' i reference)
-    (below : RELATIVE < 1) : |softmax ks x i| ≤ 1 / (1 - RELATIVE) * (reference + UNDERFLOW) :=
-  (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap also_small
-    replay).exact_le (le_of_lt (softmax_pos (by cases replay <;> assumption))) below
+@[rule "EM-SMX"] theorem softmax_size {reference : Real} (replay : Softmax KERNEL STEPS ⟨revisits, logs, saved⟩ ks x' i reference) :
+    with_quotient relative < 1 → |softmax ks x i| ≤ 1 / (1 - relative) * (reference + underflow) := fun small also_small =>
+  (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap hlogs hsaved
+    also_small replay).exact_le (le_of_lt (softmax_pos (by cases replay <;> assumption)))
 
 end PyBounds

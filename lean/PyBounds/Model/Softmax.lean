@@ -112,14 +112,23 @@ end RowKernel
 @[model] def LogSoftmax (A : RowKernel) (steps : Steps) (ks : List ι) (x : ι → Real) (i : ι) (y : Real) : Prop :=
   i ∈ ks ∧ ∃ shift total, A.Normalizes steps ks x shift total ∧ A.Subtracts A.inner shift total (x i) y
 
+/-- How a probability may be recovered from a forward pass, beside dividing a fresh weight by the total. -/
+structure Recovery where
+  /-- A weight that was kept is rescaled at most so often. -/
+  revisits : Nat
+  /-- The rounding of the values from which a log-probability is formed, such as a saved log-sum-exp. -/
+  logs : Rounder
+  /-- The rounding of the log-probability itself. -/
+  saved : Rounder
+
 /-- A kernel may deliver `y` for the probability of key `i`. -/
-@[model] inductive Softmax (A : RowKernel) (steps : Steps) (revisits : Nat) (ks : List ι) (x : ι → Real) (i : ι)
+@[model] inductive Softmax (A : RowKernel) (steps : Steps) (R : Recovery) (ks : List ι) (x : ι → Real) (i : ι)
     (y : Real) : Prop
-  /-- The key's weight is computed afresh, or is kept and rescaled at most `revisits` times. -/
   | divide {shift total weight} : i ∈ ks → A.Normalizes steps ks x shift total →
-      A.Weighs ⟨0, revisits, 0⟩ [i] x shift weight → A.Divides weight total y → Softmax A steps revisits ks x i y
-  /-- The exponential of a log-probability that stayed in `acc`, as backward kernels recompute it. -/
-  | exponentiate {shift total l} : i ∈ ks → A.Normalizes steps ks x shift total →
-      A.Subtracts A.acc shift total (x i) l → l ≤ 1 → A.Gives l y → Softmax A steps revisits ks x i y
+      A.Weighs ⟨0, R.revisits, 0⟩ [i] x shift weight → A.Divides weight total y → Softmax A steps R ks x i y
+  /-- The exponential of a log-probability, as backward kernels recompute it. -/
+  | exponentiate {shift total l stored} : i ∈ ks → A.Normalizes steps ks x shift total →
+      A.Subtracts R.logs shift total (x i) l → R.saved.Rounds l stored → stored ≤ 1 → A.Gives stored y →
+      Softmax A steps R ks x i y
 
 end PyBounds

@@ -75,7 +75,8 @@ include hi
 
 /-- The online kernel's probabilities meet the model. -/
 @[witness Softmax] theorem online_softmax :
-    Softmax (.rounded r) ⟨later.length, later.length, 0⟩ 0 (later ++ [first]) x i (fl (fl (exp (fl (x i - SHIFT))) / TOTAL)) :=
+    Softmax (.rounded r) ⟨later.length, later.length, 0⟩ ⟨0, r, r⟩ (later ++ [first]) x i
+      (fl (fl (exp (fl (x i - SHIFT))) / TOTAL)) :=
   have below := (online x rounds first later).2.1 i hi
   .divide hi (normalizes x rounds first later)
     ⟨x, _, _, .refl _, List.forall_mem_singleton.2 (scores below), weight x rounds below, .refl _ _⟩

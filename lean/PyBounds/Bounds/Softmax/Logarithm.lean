@@ -64,6 +64,19 @@ theorem le_subtractConstant {s : Rounder} (acc : s.Within u eta) (inner : r.With
   have first := le_approximated inner (size := top + log_total) (by grind only) he
   le_trans first (le_converted acc hlog (le_trans he first))
 
+theorem abs_logSoftmax_le {k : ι} (hk : k ∈ ks) (hlog : log (shiftedTotal ks x) ≤ log_total) :
+    |x k - logSumExp ks x| ≤ log_total + gapOf ks x k := by
+  have some := List.ne_nil_of_mem hk
+  have := log_nonneg (one_le_shiftedTotal (x := x) some); have := gapOf_nonneg (x := x) hk
+  rw [logSumExp_eq some, abs_le]; unfold gapOf at *; grind only
+
+/-- A log-probability that is rounded again, as it is when it is stored. -/
+theorem Rounder.Rounds.logProbability (h : r.Rounds w y) (known : r.Within ur etar) (hi : i ∈ ks)
+    (hlog : log (shiftedTotal ks x) ≤ log_total) (near : |w - (x i - logSumExp ks x)| ≤ ε + b * gapOf ks x i) :
+    |y - (x i - logSumExp ks x)| ≤ approximated ur etar log_total ε + compound b ur * gapOf ks x i :=
+  le_trans ((known.approximates h).after near (abs_logSoftmax_le hi hlog))
+    (by unfold approximated compound; clear near; grind only)
+
 namespace Normalized
 variable (h : Normalized ks x σ shift sum)
 include h
@@ -152,18 +165,17 @@ theorem subtracts (kernel : A.Subtracts r shift sum (x' i) y) (hi : i ∈ ks) (g
     have := mul_nonneg inner.u_nonneg (b := ε + b * gapOf ks x i) (by grind only)
     exact ⟨_, last, by rw [abs_le]; unfold approximated at *; grind only⟩
 
-omit inner in
-theorem subtractConstant_nonneg (kernel : A.Subtracts A.acc shift sum v y) (hε : 0 ≤ ε) :
-    0 ≤ subtractConstant u eta u eta top log_total
-      (ε + logSumError u eta u eta A.logRelative A.logAbsolute top log_total (logDrift σ)) := by
-  obtain ⟨w, restored⟩ : ∃ w, A.Restores A.acc shift sum w := by
+theorem subtractConstant_nonneg (kernel : A.Subtracts r shift sum v y) (hε : 0 ≤ ε) :
+    0 ≤ subtractConstant u eta ur etar top log_total
+      (ε + logSumError u eta ur etar A.logRelative A.logAbsolute top log_total (logDrift σ)) := by
+  obtain ⟨w, restored⟩ : ∃ w, A.Restores r shift sum w := by
     cases kernel with
     | shiftFirst first second _ last =>
       exact ⟨_, _, _, first, second, .refl last.relative_nonneg last.absolute_nonneg _⟩
     | sumFirst restored => exact ⟨_, restored⟩
-  have carried := Lean.Grind.OrderedAdd.add_le_add hε (le_trans (abs_nonneg _) (h.restores acc acc htop hlog restored))
+  have carried := Lean.Grind.OrderedAdd.add_le_add hε (le_trans (abs_nonneg _) (h.restores acc inner htop hlog restored))
   rw [Lean.Grind.Semiring.add_zero] at carried
-  exact le_trans carried (le_subtractConstant acc acc (le_trans (abs_nonneg _) htop)
+  exact le_trans carried (le_subtractConstant acc inner (le_trans (abs_nonneg _) htop)
     (le_trans (log_nonneg (one_le_shiftedTotal h.ne_nil)) hlog) carried)
 
 end Normalized

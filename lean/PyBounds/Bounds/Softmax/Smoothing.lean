@@ -28,12 +28,6 @@ variable {ι : Type} {ks : List ι} {x x' value : ι → Real} {k target : ι} {
   {adds : Summation} {count : Nat}
   {P Q l v y offset smoothing top log_total gap average_gap ui etai sum_relative sum_absolute : Real}
 
-theorem abs_logSoftmax_le (hk : k ∈ ks) (hlog : log (shiftedTotal ks x) ≤ log_total) :
-    |x k - logSumExp ks x| ≤ log_total + gapOf ks x k := by
-  have some := List.ne_nil_of_mem hk
-  have := log_nonneg (one_le_shiftedTotal (x := x) some); have := gapOf_nonneg (x := x) hk
-  rw [logSumExp_eq some, abs_le]; unfold gapOf at *; grind only
-
 /-- What a kernel keeps is off by at most `P + Q * gap`, and no larger than the row allows. -/
 structure Kept (ks : List ι) (x value : ι → Real) (offset size P Q : Real) : Prop where
   offset_le : |offset| ≤ size + P
@@ -135,8 +129,7 @@ theorem CrossEntropy.error_of_parts {ε b L u eta : Real} (kernel : CrossEntropy
   have stored (k l v) (call : LogSoftmax A steps ks x' k l) (rounded : A.inner.Rounds l v) :
       |v - (x k - logSumExp ks x)| ≤ approximated ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) +
         compound (subtractSlope u ui b) ui * gapOf ks x k :=
-    le_trans ((inner.approximates rounded).after (each k l call) (abs_logSoftmax_le call.1 hlog))
-      (by unfold approximated compound; clear each whole haverage; grind only)
+    rounded.logProbability inner call.1 hlog (each k l call)
   refine kernel.error inner (stored target) (fun value offset keeps => ?_) (compound_nonneg slope0 inner.u_nonneg)
     hcount hrelative habsolute hgap haverage share
   clear kernel each haverage

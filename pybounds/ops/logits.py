@@ -1,0 +1,257 @@
+"""Rows of logits, measured: the variables that the rules in Bounds/Softmax.lean share."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pybounds.arithmetic.accuracy import Accuracy, accuracy, promises, reference_accuracy
+from pybounds.arithmetic.formats import Rounder
+from pybounds.arrays.convert import Array
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.tiles import Tile
+from pybounds.ops.operands import as_read, choose, overflowing
+from pybounds.proofs.evaluate import combined_bound
+
+Variables = dict[str, Any]
+Table = Callable[[Step, str], Accuracy]
+
+TILE_ELEMENTS = 2**17
+"""A tile's rows share the cost of evaluating a long formula."""
+
+_REVISITS = 2
+"""How often a kept weight is rescaled on its way to the output: to its split's maximum, then to the row's."""
+
+_NARROW = 16
+"""The keys of a row that spreads no more than this lose little by sharing one gap."""
+
+_FARTHEST_SHARED = 2**12
+
+
+def above(measured: Array) -> Array:
+    """An upper bound on a nonnegative variable that a float64 sum of under 2^30 terms has measured."""
+    return measured * (1 + 2.0**-20)
+
+
+def _in_either_base(step: Step, function: str) -> Accuracy:
+    """The worse of a function and its base-two form, since a kernel may call either."""
+    natural = accuracy(step, function)
+    if function == "division" or not promises(step, function + "2"):
+        return natural
+    binary = accuracy(step, function + "2")
+    # A slope is for each unit of the argument, which is 1 / log 2 times as large in base two.
+    slope = max(natural.slope, above(binary.slope / math.log(2)))
+    return Accuracy(max(natural.relative, binary.relative), slope, max(natural.absolute, binary.absolute))
+
+
+@dataclass(frozen=True)
+class Specials:
+    """Rows that have no finite largest logit, with the reduced axes kept."""
+
+    nan: Array
+    infinite: Array
+    """Those with +inf and no NaN."""
+    masked: Array
+    """Those that are all -inf."""
+
+
+class Rows:
+    """One tile of a step's first input, with whole rows along `axes`.
+
+    A row with no finite largest logit is listed in `specials`, and measured as a row of zeros.
+    `coarse` says that the rule rounds to a narrow format, which makes it worth measuring each key.
+    """
+
+    def __init__(self, step: Step, tile: Tile, axes: tuple[int, ...], *, coarse: bool = False) -> None:
+        self.step, self.xp, self.axes, self.coarse = step, step.xp, axes, coarse
+        self.x = as_read(step, 0, step.input(0, tile))
+        xp, logits = self.xp, self.x.value
+        self.length = math.prod(logits.shape[axis] for axis in axes)
+        self.top = self.max(logits)
+        self.specials: Specials | None = None
+        if not xp.all(ordinary := xp.isfinite(self.top)):
+            self.specials = Specials(xp.isnan(self.top), self.top == math.inf, self.top == -math.inf)
+            logits, self.top = xp.where(ordinary, logits, 0.0), xp.where(ordinary, self.top, 0.0)
+        self.gap = self.top - logits
+        """Zero for a masked key."""
+        self.weights = xp.exp(-self.gap)
+        self.total = self.sum(self.weights)
+        self.spread = self.max(self.gap)
+        self.masked: Array | None = None
+        self.count: Array = self.length
+        if not xp.all(self.spread < math.inf):
+            self.masked = logits == -math.inf
+            self.gap = xp.where(self.masked, 0.0, self.gap)
+            self.spread = self.max(self.gap)
+            self.count = self.length - self.sum(xp.astype(self.masked, xp.float64))
+
+    def max(self, array: Array) -> Array:
+        return self.xp.max(array, axis=self.axes, keepdims=True)
+
+    def sum(self, array: Array) -> Array:
+        return self.xp.sum(array, axis=self.axes, keepdims=True)
+
+    @cached_property
+    def log_total(self) -> Array:
+        return self.xp.log(self.total)
+
+    @cached_property
+    def _steps(self) -> Variables:
+        """A weight meets one addition for each other live key at most, and one rescaling before each."""
+        arithmetic, others = self.step.arithmetic, self.count - 1
+        # After a promotion, additions go on that a declared depth does not count.
+        depth = None if arithmetic.promote_every else arithmetic.depth
+
+        def within(limit: int) -> Array:
+            return min(others, limit) if isinstance(others, int) else others.clip(None, limit)
+
+        return {
+            "additions": others if depth is None else within(depth),
+            "rescalings": others if depth is None else within(depth + 1),
+            "passes": arithmetic.partial_roundings,
+            "revisits": within(_REVISITS),
+        }
+
+    @cached_property
+    def _shared(self) -> Variables | None:
+        """Plain numbers that bound every row. Powers of two let tiles share a folded formula."""
+        largest = max(float(abs(self.top).max()), above(float(self.spread.max())))
+        if largest > _FARTHEST_SHARED:
+            return None
+        reach = 2 ** math.ceil(largest).bit_length()
+        log_total = self.length.bit_length()
+        return {"top": reach, "spread": reach, "mean_gap": reach, "total": 1, "log_total": log_total}
+
+    @cached_property
+    def _long(self) -> bool:
+        """Whether the additions so outweigh the logits that measuring each row would gain little."""
+        plain = (
+            self.masked is None and self.x.exact and not (self.step.arithmetic.intermediates or self.coarse)
+        )
+        return plain and self._shared is not None and 8 * self._shared["top"] <= self._steps["additions"] + 1
+
+    @cached_property
+    def _measures(self) -> Variables:
+        return {
+            "top": abs(self.top),
+            "spread": above(self.spread),
+            "mean_gap": above(self.sum(self.weights * self.gap) / self.total + 2.0**-20),
+            "total": (self.total / above(1)).clip(1, None),
+            "log_total": self.xp.log(above(self.total)),
+        }
+
+    @cached_property
+    def _errors(self) -> Array:
+        return self.xp.broadcast_to(self.step.array(self.x.budget), self.gap.shape)
+
+    def _input_error(self, cutoff: int) -> Variables:
+        """Keys past the cutoff weigh nothing, so their errors are charged to their gaps instead."""
+        if self.x.exact:
+            return {"x_error": 0, "x_slope": 0}
+        xp, error = self.xp, self._errors
+        if self.masked is not None:
+            error = xp.where(self.masked & (error < math.inf), 0.0, error)
+        if not xp.any(self.spread > cutoff):
+            return {"x_error": self.max(error), "x_slope": 0}
+        far = self.gap > cutoff
+        slope = above(self.max(xp.where(far, error / self.gap, 0.0)))
+        return {"x_error": self.max(xp.where(far, 0.0, error)), "x_slope": slope}
+
+    def _variables(self, acc: Rounder, inner: Rounder, partials: Rounder, table: Table) -> Variables:
+        exp, log, divide = (table(self.step, name) for name in ("exp", "log", "division"))
+        return {
+            "count": self.count,
+            "u": acc.u,
+            "eta": acc.eta,
+            "inner_u": inner.u,
+            "inner_eta": inner.eta,
+            "partial_u": partials.u,
+            "partial_eta": partials.eta,
+            "exp_relative": exp.relative,
+            "exp_slope": exp.slope,
+            "exp_absolute": exp.absolute,
+            "log_relative": log.relative,
+            "log_absolute": log.absolute,
+            "divide_relative": divide.relative,
+            "divide_absolute": divide.absolute,
+            # exp(-cutoff) is below half of the least subnormal, and so below any underflow unit.
+            "cutoff": 1 + math.ceil(-math.log(inner.format.min_subnormal)),
+            "tail": inner.eta,
+        }
+
+    @cached_property
+    def kernel(self) -> Variables:
+        """The variables for the declared arithmetic."""
+        step, arithmetic = self.step, self.step.arithmetic
+        inner, partials = step.rounder(arithmetic.intermediates), step.rounder(arithmetic.partials)
+        variables = self._variables(step.rounder(), inner, partials, _in_either_base)
+        measures = (self._long and self._shared) or self._measures
+        # Each key's own gap costs a pass over the tile for every operator of the formula.
+        narrow = not (arithmetic.intermediates or self.coarse) and self.xp.all(self.spread <= _NARROW)
+        gap = measures["spread"] if self._long or narrow else lambda: above(self.gap)
+        return {**variables, **measures, **self._steps, **self._input_error(variables["cutoff"]), "gap": gap}
+
+    @cached_property
+    def reference(self) -> Variables:
+        """The variables for this class's own two-pass evaluation."""
+        own = self.step.reference
+        variables = self._variables(own, own, own, reference_accuracy) | {"additions": self.count - 1}
+        if self._shared and (self._long or self.step.arithmetic.acc.name != "float64"):
+            variables |= self._shared | {"count": self.length, "additions": self.length - 1}
+        else:
+            variables |= self._measures
+        absent = dict.fromkeys(("rescalings", "passes", "revisits", "x_error", "x_slope"), 0)
+        return variables | absent | {"gap": variables["spread"]}
+
+    def budget(self, theorem: str, *, reference: Variables | None = None, **variables: Any) -> Array:
+        """The theorem's bound for the kernel, plus that for this evaluation, in which `reference` differs."""
+        rule = self.step.rule(theorem)
+        uses = [self.kernel | variables, self.reference | variables | (reference or {})]
+        known = [(rule, {name: use[name] for name in rule.types}) for use in uses]
+        budget = combined_bound(known, self.step.rule("PyBounds.reference_error"))
+        if 2 * self.length <= self._narrowest.format.max_finite:
+            return budget
+        # A total that overflows gives finite results too, so nothing is known. Before its last shift, a
+        # subtotal may be as large as the count.
+        arithmetic = self.step.arithmetic
+        running = min(format.max_finite for format in (arithmetic.acc, arithmetic.partials) if format)
+        overflows = (2 * self.total > self._narrowest.format.max_finite) | (2 * self.count > running)
+        return choose(self.step, overflows, math.inf, budget)
+
+    @cached_property
+    def _narrowest(self) -> Rounder:
+        arithmetic = self.step.arithmetic
+        rounders = map(self.step.rounder, (arithmetic.acc, arithmetic.intermediates, arithmetic.partials))
+        return min(rounders, key=lambda rounder: rounder.format.max_finite)
+
+    def logarithm(self, value: Array, budget: Array, *, terms: int = 1) -> Enclosure:
+        """A result formed from `terms` logits or log-probabilities, whose sum may overflow."""
+        reach = terms * (abs(self.top) + self.spread + self.log_total)
+        if self.xp.all(2 * reach <= self._narrowest.format.max_finite):
+            return Enclosure(value, budget)
+        size = reach if terms > 1 else value
+        return Enclosure(value, budget, overflowing(self.step, self._narrowest, size, budget))
+
+    def vanishing(self, special: Specials) -> Array:
+        """The keys of a special row whose probability is zero, if it is not a NaN."""
+        return (self.x.value == -math.inf) | (special.infinite & (self.x.value < math.inf))
+
+    def settle(self, found: Enclosure, *, spoiled: Callable[[Specials], Array], masked: float) -> Enclosure:
+        """`found`, with the results of the special rows put in.
+
+        An all-masked row gives `masked`. A row with a NaN or +inf gives `spoiled`, or else a NaN: that
+        depends on whether the kernel subtracts such a maximum.
+        """
+        if self.specials is None:
+            return found
+        step, special = self.step, self.specials
+        broken = special.nan | special.infinite
+        value = choose(step, broken, spoiled(special), choose(step, special.masked, masked, found.value))
+        budget = choose(step, broken | special.masked, 0.0, found.budget)
+        if not self.x.exact:
+            budget = choose(step, self.max(self._errors) == math.inf, math.inf, budget)
+        either = broken & ~self.xp.isnan(value)
+        either = either if found.overflow is None else either | found.overflow
+        return Enclosure(value, budget, either if self.xp.any(either) else None)
