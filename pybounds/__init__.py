@@ -16,6 +16,15 @@ from pybounds.judge.report import Report as Report
 from pybounds.judge.verdict import Status as Status
 from pybounds.judge.verdict import Verdict as Verdict
 from pybounds.ops.casts import cast as cast
+from pybounds.ops.convolution.functions import conv1d as conv1d
+from pybounds.ops.convolution.functions import conv1d_grad_input as conv1d_grad_input
+from pybounds.ops.convolution.functions import conv1d_grad_weight as conv1d_grad_weight
+from pybounds.ops.convolution.functions import conv2d as conv2d
+from pybounds.ops.convolution.functions import conv2d_grad_bias as conv2d_grad_bias
+from pybounds.ops.convolution.functions import conv2d_grad_input as conv2d_grad_input
+from pybounds.ops.convolution.functions import conv2d_grad_weight as conv2d_grad_weight
+from pybounds.ops.convolution.functions import conv_transpose1d as conv_transpose1d
+from pybounds.ops.convolution.functions import conv_transpose2d as conv_transpose2d
 from pybounds.ops.functions.activations import gelu as gelu
 from pybounds.ops.functions.activations import sigmoid as sigmoid
 from pybounds.ops.functions.activations import silu as silu

@@ -6,7 +6,7 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import Format, get_format
 from pybounds.arithmetic.profiles import Profile, get_profile
 from pybounds.arrays.dtypes import is_float
-from pybounds.errors import UsageError
+from pybounds.errors import Refusal, UsageError
 from pybounds.proofs.store import Proofs
 
 
@@ -35,6 +35,12 @@ def resolve(declared: Arithmetic, proofs: Proofs, *, wide: bool = False) -> Reso
         raise UsageError("No profile is declared, and there is no device to take one from.")
     if declared.partial_roundings and not declared.partials:
         raise UsageError("partial_roundings counts roundings to `partials`, so declare that format too.")
+    if declared.order in ("winograd", "fft"):
+        raise Refusal(
+            f"order={declared.order!r} has no proved bound. Winograd and FFT convolutions mix neighbouring "
+            "inputs before they multiply, so Σ|x||w| over an output's own window does not bound its error. "
+            "Select a direct or an implicit-GEMM algorithm, and check that."
+        )
     profile = get_profile(declared.profile)
     acc = declared.acc or ("float64" if wide else "float32")
 

@@ -12,6 +12,7 @@ from pybounds.graph.evaluator import Step
 from pybounds.ops.summation import Summation
 from pybounds.ops.sums.budget import Measured
 from pybounds.ops.sums.operand import Expand, Operand, read_exactly, read_factor, read_term, unchanged
+from pybounds.ops.sums.sequential import Replay
 from pybounds.ops.sums.totals import Totals, measure
 
 DOT = "PyBounds.dot_any_order"
@@ -44,16 +45,20 @@ class Contraction:
     ) -> Enclosure:
         """`length` is that of the whole sum, if it comes in several stretches."""
         step = self.step
-        totals = measure_all(step, self.summation, stretches, length)
+        replay = None if self.integer else Replay.if_declared(step, self.summation, products=True)
+        totals = measure_all(step, self.summation, stretches, length, replay)
         if bias is not None:
             dtype = self.dtypes[2] if len(self.dtypes) > 2 else None
-            totals = totals.with_bias(read_term(step, bias, self.summation, dtype), step.xp)
+            last = read_term(step, bias, self.summation, dtype)
+            totals = totals.with_bias(last, step.xp)
+            if replay:
+                replay.add_bias(last)
         found = Measured(step, self.summation, totals)
         if self.integer:
             step.rule("PyBounds.integer_dot_exact")
             return _exact_or_unknown(found, "PyBounds.dot_exact", self.integer)
         budget = found.budget(self.theorem, found.exact("PyBounds.dot_exact"), found.dot_input_error)
-        return found.enclosure(totals.value, budget)
+        return _tightest(found, budget, replay)
 
 
 def contract(
@@ -82,7 +87,8 @@ def total_of_stretches(
         found = measure_sum(step, Summation(step.reference), stretches, dtype, length)
         return _exact_or_unknown(found, "PyBounds.sum_exact", integer)
     summation = Summation.of(step)
-    found = measure_sum(step, summation, stretches, dtype, length)
+    replay = Replay.if_declared(step, summation, products=False)
+    found = measure_sum(step, summation, stretches, dtype, length, replay)
     acc = summation.acc
     # Values of the accumulator's format enter unrounded, and their sums lose nothing to gradual underflow.
     held = dtype is not None and is_float(dtype) and acc.format.holds(step.format(dtype))
@@ -92,11 +98,16 @@ def total_of_stretches(
     budget = found.budget(
         "PyBounds.sum_any_order", exact, found.sum_input_error, first=int(not kept), **known
     )
-    return found.enclosure(found.totals.value, budget)
+    return _tightest(found, budget, replay)
 
 
 def measure_sum(
-    step: Step, summation: Summation, stretches: Iterable[Enclosure], dtype: str | None, length: int | None
+    step: Step,
+    summation: Summation,
+    stretches: Iterable[Enclosure],
+    dtype: str | None,
+    length: int | None,
+    replay: Replay | None = None,
 ) -> Measured:
     """A sum is measured as a product with a column of ones."""
 
@@ -104,12 +115,17 @@ def measure_sum(
         ones = step.xp.ones((x.value.shape[-1], 1), dtype=step.xp.float64, device=step.device)
         return read_term(step, x, summation, dtype), read_exactly(step, Enclosure(ones))
 
-    return Measured(step, summation, measure_all(step, summation, map(pair, stretches), length))
+    return Measured(step, summation, measure_all(step, summation, map(pair, stretches), length, replay))
 
 
 def measure_all(
-    step: Step, summation: Summation, stretches: Iterable[tuple[Operand, Operand]], length: int | None
+    step: Step,
+    summation: Summation,
+    stretches: Iterable[tuple[Operand, Operand]],
+    length: int | None,
+    replay: Replay | None = None,
 ) -> Totals:
+    stretches = replay.following(stretches) if replay else stretches
     parts = (measure(a, b, summation, step.xp, length) for a, b in stretches)
     return reduce(lambda first, second: first.joined(second, step.xp), parts)
 
@@ -122,6 +138,12 @@ def integer_width(step: Step, dtypes: Sequence[str | None]) -> int | None:
     if acc in _INTEGER_WIDTHS and any(dtype and is_float(dtype) for dtype in dtypes):
         raise UsageError(f"{step.node.op}: an {acc} accumulator cannot add floating-point operands.")
     return _INTEGER_WIDTHS.get(acc)
+
+
+def _tightest(found: Measured, budget: Array, replay: Replay | None) -> Enclosure:
+    """A declared order is one of all orders, so both bounds hold."""
+    known = found.totals.value, budget
+    return found.enclosure(*(replay.tighter(*known) if replay else known))
 
 
 def _exact_or_unknown(found: Measured, rule: str, width: int) -> Enclosure:

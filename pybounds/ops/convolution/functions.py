@@ -1,0 +1,246 @@
+"""The public convolutions. Options mean what they do in `torch.nn.functional`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pybounds.errors import UsageError
+from pybounds.graph.description import Description, describe, node
+from pybounds.graph.registry import function
+from pybounds.ops.convolution.geometry import Geometry, Padding, PerAxis, Shape, direct, transposed
+
+FORWARD = ("conv1d", "conv2d")
+TRANSPOSED = ("conv_transpose1d", "conv_transpose2d")
+GRAD_INPUT = ("conv1d_grad_input", "conv2d_grad_input")
+GRAD_WEIGHT = ("conv1d_grad_weight", "conv2d_grad_weight")
+CONVOLUTIONS = (*FORWARD, *TRANSPOSED, *GRAD_INPUT, *GRAD_WEIGHT)
+
+
+@function
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """The convolution of `x`, of shape `([batch,] channels, height, width)`, with `weight`, of shape
+    `(output channels, channels / groups, height, width)`. The bias is one more term of each sum.
+
+    `stride`, `padding` and `dilation` take a number, or one for each axis. An axis's padding may be a
+    pair `(before, after)`, and the whole may be `"same"` or `"valid"`.
+    """
+    return _build(
+        "conv2d", [x, weight, bias], stride=stride, padding=padding, dilation=dilation, groups=groups
+    )
+
+
+@function
+def conv2d_grad_input(
+    grad: Any,
+    weight: Any,
+    *,
+    input_shape: Sequence[int],
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """The gradient of `conv2d` for its input, given the upstream gradient `grad`."""
+    return _build(
+        "conv2d_grad_input",
+        [grad, weight],
+        input_shape=input_shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@function
+def conv2d_grad_weight(
+    grad: Any,
+    x: Any,
+    *,
+    weight_shape: Sequence[int],
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """The gradient of `conv2d` for its weight, given the upstream gradient `grad`."""
+    return _build(
+        "conv2d_grad_weight",
+        [grad, x],
+        weight_shape=weight_shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@function
+def conv_transpose2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """The transposed convolution. `weight` is `(channels, output channels / groups, height, width)`."""
+    return _build(
+        "conv_transpose2d",
+        [x, weight, bias],
+        output_padding=output_padding,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@function
+def conv2d_grad_bias(grad: Any) -> Description:
+    """The gradient of `conv2d` for its bias: the sum of `grad` over all but its channels."""
+    grad = describe(grad)
+    if grad.ndim not in (3, 4):
+        raise UsageError(f"conv2d_grad_bias: grad is ([batch,] channels, height, width), not {grad.shape}.")
+    return channel_sums(grad, 2)
+
+
+@function
+def conv1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """`conv2d` along one axis. `padding=[(k - 1, 0)]` makes a kernel of length `k` causal."""
+    return _build(
+        "conv1d", [x, weight, bias], stride=stride, padding=padding, dilation=dilation, groups=groups
+    )
+
+
+@function
+def conv1d_grad_input(
+    grad: Any,
+    weight: Any,
+    *,
+    input_shape: Sequence[int],
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """`conv2d_grad_input` along one axis."""
+    return _build(
+        "conv1d_grad_input",
+        [grad, weight],
+        input_shape=input_shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@function
+def conv1d_grad_weight(
+    grad: Any,
+    x: Any,
+    *,
+    weight_shape: Sequence[int],
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """`conv2d_grad_weight` along one axis."""
+    return _build(
+        "conv1d_grad_weight",
+        [grad, x],
+        weight_shape=weight_shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@function
+def conv_transpose1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Description:
+    """`conv_transpose2d` along one axis."""
+    return _build(
+        "conv_transpose1d",
+        [x, weight, bias],
+        output_padding=output_padding,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+def channel_sums(x: Description, rank: int) -> Description:
+    return x.sum(tuple(axis for axis in range(x.ndim) if axis != x.ndim - rank - 1))
+
+
+def geometry_of(convolution: Description) -> Geometry:
+    """That of the forward convolution which a node is, or is a gradient of."""
+    return _geometry(convolution.op, [x.shape for x in convolution.inputs], convolution.params)
+
+
+def _geometry(op: str, shapes: Sequence[Shape], params: Mapping[str, Any]) -> Geometry:
+    rank, options = 1 if "1d" in op else 2, dict(params)
+    if op in FORWARD:
+        return direct(rank, shapes[0], shapes[1], **options)
+    if op in TRANSPOSED:
+        return transposed(rank, shapes[0], shapes[1], **options)
+    x, weight = options.pop("input_shape", shapes[1]), options.pop("weight_shape", shapes[1])
+    geometry = direct(rank, x, weight, **options)
+    if shapes[0] != geometry.output_shape:
+        raise UsageError(
+            f"grad has the shape {shapes[0]}, but this convolution gives {geometry.output_shape}."
+        )
+    return geometry
+
+
+def _build(op: str, arguments: list[Any], **options: Any) -> Description:
+    inputs = [describe(x) for at, x in enumerate(arguments) if at < 2 or x is not None]
+    try:
+        geometry = _geometry(op, [x.shape for x in inputs], options)
+    except UsageError as error:
+        raise UsageError(f"{op}: {error}") from None
+    params, shape = geometry.options, geometry.output_shape if op in FORWARD else geometry.input_shape
+    if op in GRAD_WEIGHT:
+        shape = params["weight_shape"] = geometry.weight_shape
+    elif op in GRAD_INPUT:
+        params["input_shape"] = shape
+    elif op in TRANSPOSED:
+        params["output_padding"] = tuple(axis.unread for axis in geometry.axes)
+    channels = (shape[len(geometry.batch)],)
+    if len(inputs) > 2 and inputs[2].shape != channels:
+        raise UsageError(f"{op}: the bias must have the shape {channels}, not {inputs[2].shape}.")
+    return node(op, inputs, shape, **params)
