@@ -47,8 +47,11 @@ class Evaluation:
         proofs: Proofs | None = None,
         underflow: bool = True,
         flawless: Collection[Description] = (),
+        stored: str | None = None,
     ) -> None:
         self.root, self.arithmetic, self.underflow = root, arithmetic, underflow
+        self.stored = stored
+        """The type of the output that the root is stored to, if one is being judged."""
         self.nodes = walk(root)
         self.proofs = proofs or load()
         self.backend = backend or Backend.of(node.array for node in self.nodes)

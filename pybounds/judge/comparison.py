@@ -30,8 +30,8 @@ class Comparison:
     def __init__(self, out: Array, root: Description, arithmetic: Arithmetic, proofs: Proofs) -> None:
         self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
         self.backend = Backend.of([out, *(node.array for node in walk(root))])
-        self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs)
         self.dtype = dtype_name(out.dtype)
+        self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, stored=self.dtype)
         last = resolve(arithmetic.overridden(root.arithmetic), proofs)
         self.profile = last.profile
         self.store = Store(

@@ -1,3 +1,4 @@
+import PyBounds.Bounds.Accumulate.Error
 import PyBounds.Bounds.Norm.Deviations
 /-! The steps from a row to its mean and its sum of squares, other than the additions themselves. -/
 namespace PyBounds
@@ -17,15 +18,42 @@ variable {K : Type} [OField K] {ι : Type} {ks : List ι} {x x' e size : ι → 
   have := mul_le_mul_left reach kernel.relative_nonneg
   have := kernel.error; have := abs_sub_le mean quotient exact; grind
 
-/-- Each square, or each of Welford's increments, takes `steps` roundings and perhaps a division. -/
-@[rule "EM-NORM"] theorem norm_terms {term term' : ι → K}
-    (kernel : ∀ k ∈ ks, Perturbs (compound division (inSteps u v steps)) floor (term k) (term' k))
-    (hcount : count = ks.length) (htotal : (sumOver ks fun k => |term k|) ≤ total) (some : 0 < count) :
-    (sumOver ks fun k => |term' k - term k|) ≤ compound division (inSteps u v steps) * (total + count * floor) := by
-  obtain ⟨k, hk⟩ := List.exists_mem_of_length_pos (hcount ▸ some)
-  refine le_trans (sumOver_le_sumOver fun k hk => (kernel k hk).error) ?_
-  rw [sumOver_mul_left, sumOver_add, sumOver_const, hcount]
-  exact mul_le_mul_left (by clear kernel; grind) (kernel k hk).relative_nonneg
+/-- The error of a sum whose terms, of magnitudes `total`, are off by `carried` in all. -/
+@[formula] def afterSum (sum_relative sum_absolute total carried : K) : K :=
+  carried + sum_relative * (total + carried) + sum_absolute
+
+/-- A sum of squares, or of Welford's increments. Each term takes `steps` roundings and perhaps a division. -/
+@[rule "EM-NORM"] theorem norm_sum {s : Summation} {term term' : ι → K} {computed sum_relative sum_absolute : K}
+    (terms : ∀ k ∈ ks, Perturbs (compound division (inSteps u v steps)) floor (term k) (term' k))
+    (kernel : Sums s ks term' computed) (hcount : ks.length ≤ count)
+    (hrelative : s.scalar.relative count ≤ sum_relative) (habsolute : s.scalar.absolute count ≤ sum_absolute)
+    (htotal : (sumOver ks fun k => |term k|) ≤ total) (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ floor) :
+    |computed - sumOver ks term| ≤
+      afterSum sum_relative sum_absolute total (compound division (inSteps u v steps) * (total + count * floor)) := by
+  have cost : 0 ≤ compound division (inSteps u v steps) :=
+    compound_nonneg signs.2.2.1 (growth_nonneg (compound_nonneg signs.1 signs.2.1) _)
+  generalize compound division (inSteps u v steps) = ρ at *
+  have moved : (sumOver ks fun k => ρ * (|term k| + floor)) ≤ ρ * (total + count * floor) := by
+    rw [sumOver_mul_left, sumOver_add, sumOver_const]
+    exact mul_le_mul_left (by have := mul_le_mul_right (natCast_le (K := K) hcount) signs.2.2.2; clear terms; grind) cost
+  have first := abs_sumOver_le fun k hk => (terms k hk).error
+  have size := sumOver_le_sumOver (ks := ks) (f := fun k => |term' k|) (g := fun k => |term k| + ρ * (|term k| + floor))
+    fun k hk => by have := (terms k hk).error; have := abs_le_add (term' k) (term k); clear terms; grind
+  rw [sumOver_sub] at first; rw [sumOver_add] at size
+  have := kernel.error hcount hrelative habsolute (show _ ≤ total + ρ * (total + count * floor) by clear terms; grind)
+  have := abs_sub_le computed (sumOver ks term') (sumOver ks term)
+  unfold afterSum; clear terms; grind
+
+/-- The sum of a row, divided exactly by its length. A row of zeros has no error. -/
+@[rule "EM-NORM"] theorem norm_average {s : Summation} {computed sum_relative sum_absolute : K} {terms : Nat}
+    (kernel : Sums s ks x computed) (hterms : ks.length ≤ terms)
+    (hrelative : s.scalar.relative terms ≤ sum_relative) (habsolute : s.scalar.absolute terms ≤ sum_absolute)
+    (htotal : (sumOver ks fun k => |x k|) ≤ total) :
+    |computed / count - sumOver ks x / count| ≤ (sum_relative * total + sum_absolute) / count := by
+  rw [show computed / count - sumOver ks x / count = (computed - sumOver ks x) / count by grind, abs_div,
+    abs_of_nonneg (natCast_nonneg _), Lean.Grind.Field.div_eq_mul_inv, Lean.Grind.Field.div_eq_mul_inv]
+  exact mul_le_mul_right (kernel.error hterms hrelative habsolute htotal)
+    (Lean.Grind.Field.IsOrdered.inv_nonneg_iff.2 (natCast_nonneg _))
 
 /-- A second pass, about a mean that is off, can only find more than the squared deviations. -/
 @[fact "EM-NORM"] theorem two_pass_below (mean : K) : deviations ks x ≤ squaresAbout ks x mean := by
@@ -62,6 +90,14 @@ variable {K : Type} [OField K] {ι : Type} {ks : List ι} {x x' e size : ι → 
   refine le_trans (mean_moved hx) ?_
   rw [hcount, Lean.Grind.Field.div_eq_mul_inv, Lean.Grind.Field.div_eq_mul_inv]
   exact mul_le_mul_right htotal (Lean.Grind.Field.IsOrdered.inv_nonneg_iff.2 (natCast_nonneg _))
+
+/-- How far errors in two factors move their exact product. -/
+@[rule "EM-NORM"] theorem product_error {x x' y y' x_error y_error x_magnitude y_magnitude : K}
+    (hx : |x' - x| ≤ x_error) (hy : |y' - y| ≤ y_error) (hxm : |x| ≤ x_magnitude) (hym : |y| ≤ y_magnitude) :
+    |x' * y' - x * y| ≤ productCarry x_magnitude x_error y_magnitude y_error := product_carry hx hy hxm hym
+
+/-- The magnitude of a product, for an evaluator that rounds upward. -/
+@[rule "EM-NORM"] theorem product_size (x y : K) : |x * y| ≤ |x| * |y| := le_of_eq (abs_mul x y)
 
 /-- A shift of the mean with real rounding meets the model. -/
 @[witness Blends] theorem blends_by_shift [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)

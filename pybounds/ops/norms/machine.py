@@ -1,0 +1,87 @@
+"""The arithmetic that a norm runs in: the kernel's, or the checker's own float64."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from pybounds.arithmetic.accuracy import accuracy, reference_accuracy
+from pybounds.arrays.convert import Array
+from pybounds.graph.evaluator import Step
+from pybounds.ops.expansion import kernel_units, reference_units
+from pybounds.ops.operands import at_least
+from pybounds.ops.summation import Count, Summation
+
+
+@dataclass(frozen=True)
+class Machine:
+    step: Step
+    summation: Summation
+    units: dict[str, Any]
+    """The variables `u`, `v`, `floor` and `division`."""
+    root: float
+
+    def adding(self, terms: Count) -> dict[str, Any]:
+        """The variables `sum_relative` and `sum_absolute`, for so many nonzero terms."""
+
+        def find() -> dict[str, Any]:
+            relative, absolute = self.summation.error(
+                self.step, terms, self.step.node.inputs[0].shape[-1] * 2
+            )
+            return {"sum_relative": relative, "sum_absolute": absolute}
+
+        return self.step.once(("adding", self.summation, terms), find) if isinstance(terms, int) else find()
+
+    def sum_error(self, total: Array, terms: Count, **cost: Any) -> Array:
+        """Of a sum of squares of at most `total`. `cost` has the `steps` of each, and any other units."""
+        variables = self.units | {"division": 0} | cost | self.adding(terms)
+        return self.step.rule("PyBounds.norm_sum").bound(total=total, count=terms, **variables)
+
+    def average_error(self, mass: Array, terms: Count, count: int) -> Array:
+        rule = self.step.rule("PyBounds.norm_average")
+        return rule.bound(total=mass, count=count, **self.adding(terms))
+
+    def mean_error(self, carried: Array, magnitude: Array) -> Array:
+        return self.step.rule("PyBounds.norm_mean").bound(carried=carried, magnitude=magnitude, **self.units)
+
+
+def kernel(step: Step, *, inner: bool = True) -> Machine:
+    def build() -> Machine:
+        division, units = accuracy(step, "division"), kernel_units(step, inner=inner)
+        units["floor"] = max(units["floor"], Fraction(division.absolute) / Fraction(division.relative))
+        root = max(accuracy(step, name).relative for name in ("sqrt", "rsqrt"))
+        return Machine(step, Summation.of(step), units | {"division": division.relative}, root)
+
+    return step.once(("kernel", inner), build)
+
+
+def checker(step: Step) -> Machine:
+    def build() -> Machine:
+        units = reference_units(step) | {"division": reference_accuracy(step, "division").relative}
+        return Machine(step, Summation(step.reference), units, reference_accuracy(step, "sqrt").relative)
+
+    return step.once("checker", build)
+
+
+def upper(step: Step, total: Array, count: int) -> Array:
+    """At least the exact sum of `count` magnitudes, or products of two, for which the checker got `total`."""
+    error = checker(step).adding(count + 1)
+    rule = step.rule("PyBounds.magnitude_upper")
+    return rule.bound(total=total, relative=error["sum_relative"], absolute=error["sum_absolute"])
+
+
+def row_total(step: Step, sizes: Array, others: Array | None = None) -> Array:
+    """At least the sum along the last axis of `sizes`, or of their products with `others`."""
+    xp = step.xp
+    if others is None:
+        total = xp.sum(sizes, axis=-1, keepdims=True)
+        return xp.where(total == 0, 0.0, upper(step, total, sizes.shape[-1]))
+    sizes, others = xp.broadcast_arrays(step.array(sizes), step.array(others))
+    return upper(step, xp.vecdot(sizes, others)[..., None], sizes.shape[-1])
+
+
+def plus(*sizes: Array) -> Array:
+    """At least the sum of these magnitudes."""
+    total, *rest = [size for size in sizes if not (isinstance(size, int | float) and size == 0)] or [0.0]
+    for size in rest:
+        total = at_least(total + size)
+    return total

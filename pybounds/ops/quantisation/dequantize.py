@@ -1,0 +1,104 @@
+"""The values that quantised blocks stand for."""
+
+import math
+from typing import Any
+
+from pybounds.arithmetic.rounding import representable
+from pybounds.arrays.convert import Array
+from pybounds.errors import UsageError
+from pybounds.graph import tiles
+from pybounds.graph.description import Description, describe, node
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.registry import function, primitive
+from pybounds.graph.tiles import Shape, Tile
+from pybounds.ops.expansion import kernel_units, largest_inner, narrow_format, with_specials
+from pybounds.ops.operands import at_least, choose
+from pybounds.ops.quantisation.blocks import BLOCK_FORMATS, BlockFormat, Bytes, Fields, block_format_name
+
+
+@function
+def dequantize(blocks: Any, format: Any) -> Description:
+    """The values of the bytes `blocks`, whose last axis holds whole blocks of `format`, as in a GGUF file."""
+    blocks, name = describe(blocks), block_format_name(format)
+    layout = BLOCK_FORMATS[name]
+    if blocks.dtype not in ("uint8", "int8"):
+        raise UsageError(f"dequantize takes bytes, as uint8, not {blocks.dtype or 'computed values'}.")
+    if not blocks.ndim or blocks.shape[-1] % layout.size:
+        raise UsageError(
+            f"dequantize: the last axis of shape {blocks.shape} does not hold whole {name} blocks, "
+            f"which have {layout.size} bytes."
+        )
+    length = blocks.shape[-1] // layout.size * layout.elements
+    return node("dequantize", [blocks], (*blocks.shape[:-1], length), format=name)
+
+
+def _tile(node: Description) -> Shape:
+    # The default tile's length is a power of two, or the whole axis, so it holds whole blocks.
+    return tiles.tile_shape(node.shape)
+
+
+def _fields(step: Step, tile: Tile, layout: BlockFormat) -> Fields:
+    start, stop = (end // layout.elements * layout.size for end in (tile[-1].start, tile[-1].stop))
+    data = step.xp.astype(step.input(0, (*tile[:-1], slice(start, stop))).value, step.xp.int64) & 255
+    fields = layout.unpack(Bytes(data.reshape(-1, layout.size), step.xp, step.array))
+    return Fields(**{name: step.array(field) for name, field in vars(fields).items()})
+
+
+def _exact_products(step: Step, fields: Fields, layout: BlockFormat) -> Array:
+    """Zero where the products are exact in any order, and otherwise infinite."""
+    rounder, half = step.rounder(narrow_format(step)), step.format("float16")
+    if layout.halves:
+        scale = {"width": 2**half.precision, "least": half.min_subnormal}
+    else:
+        scale = {"width": 1, "least": fields.scale}
+    capacity = 2 ** min(rounder.format.precision, step.arithmetic.acc.precision)
+    eta = max(rounder.eta, step.rounder().eta)
+    return step.rule("PyBounds.dequantize").bound(**scale, limit=layout.limit, capacity=capacity, eta=eta)
+
+
+def _last_rounding(step: Step, value: Array) -> Array:
+    """What the subtraction of an offset adds, unless that rounding is the store."""
+    evaluation, rounder = step.evaluation, step.rounder(narrow_format(step))
+    if step.node is evaluation.root and evaluation.stored == rounder.format.name:
+        return 0.0
+    inexact = step.xp.astype(~representable(value, rounder.format, step.xp), step.xp.float64)
+    rule = step.rule("PyBounds.cast_error")
+    return rule.bound(u=rounder.u, eta=rounder.eta, inexact=inexact, magnitude=abs(value), x_error=0)
+
+
+def _rearranged(step: Step, fields: Fields, magnitude: Array) -> Array:
+    sizes = {"scale": fields.scale, "offset": fields.offset, "a": fields.group, "b": fields.code}
+    peaks = {f"{name}_peak": abs(field) for name, field in (sizes | {"c": fields.minimum}).items()}
+    return step.rule("PyBounds.dequantize_rounded").bound(magnitude=magnitude, **peaks, **kernel_units(step))
+
+
+def _in_product(step: Step) -> bool:
+    """A matrix product's kernel may sum the codes first, and scale afterwards."""
+    return any(other.primitive.error_model == "EM-DOT" for other in step.evaluation.steps)
+
+
+@primitive("dequantize", theorem="PyBounds.dequantize", error_model="EM-DEQ", tile=_tile)
+def _enclose(step: Step, tile: Tile) -> Enclosure:
+    xp, layout = step.xp, BLOCK_FORMATS[step.params["format"]]
+    fields = _fields(step, tile, layout)
+    # Float64 holds all of this exactly: two float16 scales and their codes span under 53 bits.
+    scaled, shift = fields.scale * fields.group * fields.code, fields.offset * fields.minimum
+    value, magnitude = scaled - shift, abs(scaled) + abs(shift)
+    exact = _exact_products(step, fields, layout) == 0
+    if layout.halves and _in_product(step):
+        exact = False
+    budget = _last_rounding(step, value) if len(layout.halves) > 1 else 0.0
+    if not xp.all(xp.asarray(exact)):
+        budget = choose(step, exact, budget, _rearranged(step, fields, at_least(magnitude)))
+
+    result = with_specials(
+        step, Enclosure(value, budget), [Enclosure(fields.scale), Enclosure(fields.offset)]
+    )
+    budget, overflow = result.budget, result.overflow
+    if not layout.halves and xp.any(reserved := xp.isnan(fields.scale)):
+        # The MX specification reads the scale 255 as NaN, and GGML as a number.
+        budget = choose(step, reserved, math.inf, budget)
+    if xp.any(beyond := xp.isfinite(value) & (magnitude > largest_inner(step))):
+        overflow = beyond if overflow is None else beyond | overflow
+    return Enclosure(value, budget, overflow).map(lambda array: array.reshape(tiles.extent(tile)), xp)

@@ -1,0 +1,105 @@
+"""A rounding that the kernel must make."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pybounds.arithmetic.rounding import ulp
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.errors import UsageError
+from pybounds.graph.description import Description, describe, node
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.registry import function, primitive
+from pybounds.graph.tiles import Tile
+from pybounds.ops.operands import as_read, choose
+
+_ROUNDINGS = ("nearest", "nearest_even", "nearest_away", "toward_zero", "down", "up", "stochastic")
+_NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
+
+
+@function
+def quantize(x: Any, dtype: Any, *, rounding: str = "nearest", limits: Any = None) -> Description:
+    """`x` rounded to `dtype`, a float format or an integer type, then clamped to `limits`.
+
+    Unlike `cast`, the kernel must round. `"nearest"` takes ties to even for floats, and either way for
+    integers, whose limits default to their type's. `"stochastic"` admits either neighbour.
+    """
+    x = describe(x)
+    name = dtype if isinstance(dtype, str) and dtype in _NIBBLES else dtype_name(dtype)
+    if rounding not in _ROUNDINGS:
+        raise UsageError(f"quantize: rounding is one of {', '.join(_ROUNDINGS)}, not {rounding!r}.")
+    if name in ("bool", "int64", "uint64"):
+        raise UsageError(f"quantize: codes cannot be {name}. Use an integer type of up to 32 bits.")
+    result = node("quantize", [x], x.shape, format=name, rounding=rounding, limits=_limits(name, limits))
+    return replace(result, wide=name == "float64")
+
+
+def _limits(name: str, limits: Any) -> tuple[float, float] | None:
+    if is_float(name):
+        least, greatest = -math.inf, math.inf
+        if limits is None:
+            return None
+    else:
+        least, greatest = _NIBBLES.get(name) or (np.iinfo(name).min, np.iinfo(name).max)
+    try:
+        low, high = map(float, (least, greatest) if limits is None else limits)
+    except (TypeError, ValueError):
+        raise UsageError(f"quantize: limits are two numbers, not {limits!r}.") from None
+    whole = is_float(name) or (low.is_integer() and high.is_integer())
+    if not (whole and least <= low <= high <= greatest and math.isfinite(high - low)):
+        raise UsageError(f"quantize: the limits {limits!r} are not a range of {name}.")
+    return low, high
+
+
+def _code(step: Step, x: Array, side: int) -> Array:
+    """The least (`side` -1) or the greatest (1) code that `x` may take, before any clamp."""
+    xp, name, rounding = step.xp, step.params["format"], step.params["rounding"]
+    if rounding == "stochastic":
+        rounding = "up" if side > 0 else "down"
+    if name == "float64":
+        return x
+    unit = ulp(x, step.format(name), xp) if is_float(name) else 1.0
+    directed = {"toward_zero": xp.trunc, "down": xp.floor, "up": xp.ceil}
+    scaled = x / unit
+    if rounding in directed:
+        return directed[rounding](scaled) * unit
+    nearest = xp.round(scaled)
+    if rounding == "nearest_even" or (rounding == "nearest" and is_float(name)):
+        return nearest * unit
+    upward = scaled > 0 if rounding == "nearest_away" else xp.full_like(scaled, side > 0, dtype=xp.bool)
+    tie = abs(scaled - nearest) == 0.5
+    return xp.where(tie, xp.where(upward, xp.ceil(scaled), xp.floor(scaled)), nearest) * unit
+
+
+def _end(step: Step, x: Enclosure, side: int) -> Array:
+    xp, end = step.xp, x.value
+    if not x.exact:
+        beyond = xp.nextafter(end + side * x.budget, xp.full_like(end, side * math.inf))
+        end = xp.where((x.budget > 0) & xp.isfinite(end), beyond, end)
+    code = _code(step, end, side)
+    if is_float(step.params["format"]) and step.arithmetic.ftz:
+        flushed = abs(end) < step.format(step.params["format"]).min_normal
+        code = xp.where(flushed & (code * side < 0), 0.0, code)
+    return code if step.params["limits"] is None else code.clip(*step.params["limits"])
+
+
+@primitive("quantize", theorem="PyBounds.quantize", error_model="EM-DEQ")
+def _enclose(step: Step, tile: Tile) -> Enclosure:
+    xp, name = step.xp, step.params["format"]
+    x = as_read(step, 0, step.input(0, tile))
+    bottom, top = _end(step, x, -1), _end(step, x, 1)
+    value = xp.where(bottom == top, top, bottom / 2 + top / 2)
+    budget = step.rule("PyBounds.quantize").bound(bottom=bottom, top=top, centre=value)
+    budget = choose(step, (bottom == top) | xp.isnan(x.value), 0.0, budget)
+    unknown = xp.asarray(x.budget == math.inf, device=step.device)
+    if step.params["limits"] is not None:
+        # A clamp may keep a NaN or drop it, and no integer stands for one.
+        unknown = unknown | xp.isnan(x.value)
+    elif step.node is not step.evaluation.root or step.evaluation.stored != name:
+        # Past the greatest number, a conversion may saturate or overflow.
+        unknown = unknown | (xp.maximum(abs(bottom), abs(top)) > step.format(name).max_finite)
+    return Enclosure(value, choose(step, unknown, math.inf, budget))

@@ -1,0 +1,106 @@
+"""Probes for the norms. A dense row has a wide bound, so most of these have few live entries."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from pybounds.arrays.convert import Array
+from pybounds.probes.families import Probe, Site, family
+from pybounds.probes.values import full_precision, signs
+
+_FEW = 32
+_MOST_ROUNDS = 64
+_BANDS = 6
+
+
+def _rows(site: Site) -> tuple[int, int]:
+    *leading, length = site.shape(0)
+    return math.prod(leading), length
+
+
+def _probe(site: Site, name: str, suggests: str, rows: Array, *, core: bool = False) -> Probe:
+    """Weights at full precision put some results beside a rounding boundary, and no bias hides them."""
+    values = {0: rows.reshape(site.shape(0)), 1: full_precision(site.rng, site.shape(1))}
+    if site.node.op == "layer_norm":
+        values[2] = np.zeros(site.shape(2))
+    return Probe(name, suggests, values, rest="normal", core=core)
+
+
+def _sparse(site: Site, live: int) -> Array:
+    """Rows with `live` entries, two of them at the ends."""
+    count, length = _rows(site)
+    rows, places = np.zeros((count, length)), site.rng.integers(0, length, (count, live))
+    places[::2, 0], places[1::2, -1] = length - 1, 0
+    np.put_along_axis(rows, places, full_precision(site.rng, places.shape), axis=1)
+    return rows
+
+
+def _near_epsilon(site: Site) -> Iterator[Probe]:
+    if eps := site.node.params["eps"]:
+        rows = site.rng.standard_normal(_rows(site)) * math.sqrt(eps)
+        yield _probe(site, "tiny", "an epsilon that is missing, misplaced or of another size", rows)
+
+
+def _covering(site: Site) -> Iterator[Probe]:
+    """Each position is live in some row, among few enough others that its loss shows."""
+    count, length = _rows(site)
+    live = min(512, max(_FEW, 2 ** (site.step.arithmetic.acc.precision - 3) // length))
+    rounds = min(_MOST_ROUNDS, math.ceil(length / (live * count)))
+    turns = site.rng.permutation(length) % min(rounds * count, math.ceil(length / _FEW))
+    for number in range(rounds):
+        mine = turns == (number * count + np.arange(count)[:, None]) % (turns.max() + 1)
+        rows = mine * signs(site.rng, mine.shape) * site.rng.uniform(3, 4, mine.shape)
+        name = f"covering {number + 1} of {rounds}"
+        yield _probe(site, name, "a term that is lost or counted twice", rows, core=number == 0)
+
+
+@family("rms_norm", "layer_norm")
+def _forward(site: Site) -> Iterator[Probe]:
+    yield _probe(
+        site, "sparse", "a wrong count, tail or weight, or a narrow sum", _sparse(site, 4), core=True
+    )
+    yield from _near_epsilon(site)
+    # With epsilon the whole of the radicand, the sum's error is nothing, and only the last steps are left.
+    quiet = _sparse(site, _FEW) * (math.sqrt(site.node.params["eps"]) or 1)
+    yield _probe(site, "quiet", "a store that truncates, a wrong scale or an extra rounding", quiet)
+    yield from _covering(site)
+    dense = full_precision(site.rng, _rows(site))
+    yield _probe(site, "dense", "squares summed in a narrow format", dense)
+    format = site.formats.get(0)
+    large = 2.0 ** min(40, format.max_exponent - 2) if format else 1.0
+    yield _probe(site, "large", "squares that overflow a narrow format", dense * large)
+
+
+@family("layer_norm")
+def _shifted(site: Site) -> Iterator[Probe]:
+    """A sound variance loses accuracy in proportion to the mean over the deviation, and `E[x²] - E[x]²` in
+    proportion to its square. These ratios run from where the second shows to where the first is vacuous."""
+    count, length = _rows(site)
+    suggests = "a variance computed as E[x²] - E[x]²"
+    format = site.formats.get(0)
+    digits = 2.0 ** (format.precision - 1 if format else 6)
+    drift = length * 2.0**-site.step.arithmetic.acc.precision
+    greatest = min(digits, max(4, 0.06 / drift))
+    edges = np.geomspace(min(greatest / 4, math.sqrt(0.05 / drift)), greatest, _BANDS + 1)
+    unit = 2.0 ** max(0, math.ceil(math.log2(16 * math.sqrt(site.node.params["eps"] * length) or 1)))
+    for low, high in pairwise(edges):
+        level = site.rng.uniform(low, high, (count, 1)) * signs(site.rng, (count, 1))
+        rows = np.repeat(level, length, axis=1)
+        rows[np.arange(count), site.rng.integers(0, length, count)] += signs(site.rng, count)
+        yield _probe(site, f"constant with an outlier, {high:.0f} to 1", suggests, rows * unit)
+        if high in edges[::2]:
+            rows = level + site.rng.standard_normal((count, length))
+            yield _probe(site, f"mean of {high:.0f} deviations", suggests, rows)
+
+
+@family("rms_norm_gradient", "layer_norm_gradient")
+def _backward(site: Site) -> Iterator[Probe]:
+    rows = _sparse(site, 4)
+    # Where the gradient follows the input, the correction is as large as the first term.
+    grad = rows * site.rng.uniform(0.5, 2, rows.shape) + _sparse(site, 2)
+    suggests = "a correction that is missing or wrong, or one row's upstream gradient used for another"
+    probe = _probe(site, "sparse gradient", suggests, rows, core=True)
+    yield Probe(probe.name, suggests, {**probe.values, 2: grad.reshape(site.shape(0))}, "normal", core=True)
+    yield from _near_epsilon(site)
