@@ -17,6 +17,7 @@ EXIT_INTERNAL = 70
 # One row a subcommand: its name, and `module:attribute` of its Click command. Only the one that runs is
 # imported, so that no command pays for another's libraries.
 COMMANDS = {
+    "bound": "pybounds.cli.bound:bound",
     "explain": "pybounds.cli.explain:explain",
     "export": "pybounds.cli.export:export",
     "goals": "pybounds.cli.goals:goals",
