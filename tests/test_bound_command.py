@@ -27,7 +27,12 @@ def result(line):
 
 @pytest.mark.parametrize(
     ("line", "roundings"),
-    [("matmul K=100", 100), ("matmul -K 100 --bias", 101), ("sum --size K=100", 99), ("sum K=100 --depth 7", 7)],
+    [
+        ("matmul K=100", 100),
+        ("matmul -K 100 --bias", 101),
+        ("sum --size K=100", 99),
+        ("sum K=100 --depth 7", 7),
+    ],
 )
 def test_the_relative_part_is_the_growth_of_the_roundings(line, roundings):
     exact = (1 + U) ** roundings - 1
@@ -71,10 +76,15 @@ def test_the_text_rounds_upward_and_names_the_theorem():
 
 
 def test_any_other_op_is_bounded_on_sampled_inputs():
-    precise, fast = (result(f"exp x=4x64 --math {mode} --profile nvidia-sm90") for mode in ("precise", "fast"))
+    precise, fast = (
+        result(f"exp x=4x64 --math {mode} --profile nvidia-sm90") for mode in ("precise", "fast")
+    )
     assert float(U) < precise["median_relative"] < fast["median_relative"] < 1e-5
     assert precise["theorems"][0] == "PyBounds.exp_error"
-    assert result("mean x=2x64 --param axis=0")["max_absolute"] < result("mean x=2x64 --param axis=1")["max_absolute"]
+    assert (
+        result("mean x=2x64 --param axis=0")["max_absolute"]
+        < result("mean x=2x64 --param axis=1")["max_absolute"]
+    )
 
 
 def test_a_theorem_is_evaluated_or_solved_for_one_variable():
