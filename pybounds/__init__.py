@@ -44,6 +44,8 @@ from pybounds.ops.functions.elementary import sqrt as sqrt
 from pybounds.ops.indexing import take_along_axis as take_along_axis
 from pybounds.ops.norms import layer_norm as layer_norm
 from pybounds.ops.norms import rms_norm as rms_norm
+from pybounds.ops.pooling import avg_pool2d as avg_pool2d
+from pybounds.ops.pooling import max_pool2d as max_pool2d
 from pybounds.ops.products import matmul as matmul
 from pybounds.ops.quantisation import dequantize as dequantize
 from pybounds.ops.quantisation import quantize as quantize
@@ -52,6 +54,9 @@ from pybounds.ops.reductions import mean as mean
 from pybounds.ops.reductions import min as min
 from pybounds.ops.reductions import sum as sum
 from pybounds.ops.rope import rope as rope
+from pybounds.ops.scans import cumprod as cumprod
+from pybounds.ops.scans import cumsum as cumsum
+from pybounds.ops.scans import prod as prod
 from pybounds.ops.selection import abs as abs
 from pybounds.ops.selection import clamp as clamp
 from pybounds.ops.selection import maximum as maximum

@@ -28,6 +28,8 @@ def pull_back(
             varying.add(id(node))
     casts = [node for node in nodes if node.op == "cast" and narrow(node.params["format"])]
     eager = {id(node.inputs[0]): node.params["format"] for node in casts}
+    # In an eager framework a view, a choice or an input is a tensor too, and so is its gradient.
+    held = {id(node): dtype for node in nodes if casts and (dtype := narrow(stored_dtype(node)))}
     stored = {id(output): narrow(stored_dtype(grad)) for output, grad in zip(outputs, grads, strict=True)}
 
     arrived: dict[int, list[Description]] = {}
@@ -39,9 +41,9 @@ def pull_back(
             continue
         back = Backward(
             node,
-            _total(node, arrived.pop(id(node))),
+            _total(node, arrived.pop(id(node)), held.get(id(node))),
             wanted=tuple(id(operand) in varying for operand in node.inputs),
-            eager_dtype=eager.get(id(node)),
+            eager_dtype=eager.get(id(node)) or held.get(id(node)),
             saved_dtype=eager.get(id(node)) or stored.get(id(node)) or narrow(stored_dtype(node.inputs[0])),
         )
         if node.op not in RULES:
@@ -52,7 +54,7 @@ def pull_back(
                 arrived.setdefault(id(operand), []).append(part)
     if missing:
         raise Refusal(f"No gradient is known for {', '.join(dict.fromkeys(missing))}.")
-    return [_stored(leaf, _total(leaf, arrived.get(id(leaf), []))) for leaf in leaves]
+    return [_stored(leaf, _total(leaf, arrived.get(id(leaf), []), held.get(id(leaf)))) for leaf in leaves]
 
 
 def narrow(dtype: str | None) -> str | None:
@@ -80,11 +82,10 @@ def _with_arithmetic(back: Backward, parts: Gradients) -> Gradients:
     return [None if part is None else copies[id(part)] for part in parts]
 
 
-def _total(node: Description, parts: Sequence[Description]) -> Description:
-    """The gradients that reach `node`, added in any order. At a cast, they are added in its format."""
+def _total(node: Description, parts: Sequence[Description], dtype: str | None) -> Description:
+    """The gradients that reach `node`, added in any order, and in `dtype` if it is held in one."""
     if len(parts) < 2:
         return parts[0] if parts else broadcast_to(0.0, node.shape)
-    dtype = narrow(node.params["format"]) if node.op == "cast" else None
     if dtype:
         parts = [part if stored_dtype(part) == dtype else cast(part, dtype) for part in parts]
     if len(parts) == 2:

@@ -21,6 +21,7 @@ from pybounds.graph.tiles import Tile
 from pybounds.judge.interval import Elements, Store, examine
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
+from pybounds.ops.casts import before_store
 from pybounds.proofs.store import Proofs
 
 
@@ -28,9 +29,10 @@ class Comparison:
     """`out` is a native array of the description's shape, and `arithmetic` names a profile."""
 
     def __init__(self, out: Array, root: Description, arithmetic: Arithmetic, proofs: Proofs) -> None:
+        self.dtype = dtype_name(out.dtype)
+        root = before_store(root, self.dtype)
         self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
         self.backend = Backend.of([out, *(node.array for node in walk(root))])
-        self.dtype = dtype_name(out.dtype)
         self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, stored=self.dtype)
         last = resolve(arithmetic.overridden(root.arithmetic), proofs)
         self.profile = last.profile

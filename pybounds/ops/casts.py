@@ -1,6 +1,7 @@
 """A rounding to a format that the kernel may make. See Bounds/Convert.lean and Arithmetic.lean."""
 
 import math
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,18 @@ from pybounds.arithmetic.rounding import representable, round_to, ulp
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal
-from pybounds.graph.description import Description, describe, node
+from pybounds.graph.description import CONSTANT, Description, describe, node
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.graph.registry import function, primitive
 from pybounds.graph.tiles import Tile
 from pybounds.ops.operands import as_read, at_least, choose, flushed, overflowing
-from pybounds.ops.structure import MOVES
+
+_PICKS_FROM = {
+    **dict.fromkeys(["reshape", "transpose", "broadcast_to", "slice", "take"], slice(1)),
+    **dict.fromkeys(["concatenate", "maximum", "minimum", "max", "min", "either"], slice(None)),
+    "where": slice(1, None),
+}
 
 
 @function
@@ -37,12 +43,43 @@ def intermediate(x: Description) -> Description:
     return node("cast", [x], x.shape, format=None)
 
 
+def _candidates(x: Description) -> range:
+    """The inputs from which `x` takes each of its elements unchanged; none if it computes them."""
+    return range(len(x.inputs))[_PICKS_FROM.get(x.op, slice(0))]
+
+
 def stored_dtype(x: Description) -> str | None:
     """The type in which a kernel may hold `x`: its own or that of its last cast, however it was moved."""
-    while x.dtype is None and x.op in MOVES:
-        x = x.inputs[0]
-    dtype: str | None = x.params["format"] if x.op == "cast" else x.dtype
-    return dtype
+    seen: set[int] = set()
+    found, pending = set(), [x]
+    while pending:
+        part = pending.pop()
+        sources = [part.inputs[index] for index in _candidates(part)] or (
+            part.inputs if part.op in ("negative", "abs") else []
+        )
+        if sources and part.dtype is None:
+            pending += [source for source in sources if id(source) not in seen]
+            seen.update(map(id, sources))
+        elif part.op != CONSTANT:
+            found.add(part.params["format"] if part.op == "cast" else part.dtype)
+    return found.pop() if len(found) == 1 else None
+
+
+def before_store(root: Description, dtype: str) -> Description:
+    """`root`, for an output of `dtype`. A last cast to it is then the store, and costs nothing more."""
+
+    copies: dict[int, Description] = {}
+
+    def marked(x: Description) -> Description:
+        if x.op == "cast" and x.params["format"] == dtype and x.arithmetic is None:
+            return replace(x, params={**x.params, "stored": True})
+        if id(x) not in copies:
+            inputs = tuple(marked(each) if at in _candidates(x) else each for at, each in enumerate(x.inputs))
+            copies[id(x)] = x if all(map(operator.is_, inputs, x.inputs)) else replace(x, inputs=inputs)
+        return copies[id(x)]
+
+    # A cast to 8 bits may saturate where the store does not.
+    return marked(root) if dtype in ("float32", "float16", "bfloat16") else root
 
 
 def _to_nearest(step: Step, x: Enclosure, rounder: Rounder) -> Array:
@@ -62,6 +99,9 @@ def _either_way(step: Step, x: Enclosure, rounder: Rounder) -> Array:
 @primitive("cast", theorem="PyBounds.cast_error", error_model="EM-ELEM")
 def _enclose_cast(step: Step, tile: Tile) -> Enclosure:
     if not (target := step.params["format"] or step.arithmetic.intermediates):
+        return step.input(0, tile)
+    if step.params.get("stored"):
+        step.rule("PyBounds.store_after_cast")
         return step.input(0, tile)
     xp, x = step.xp, as_read(step, 0, step.input(0, tile))
     rounder = step.rounder(target, flush=False)

@@ -89,16 +89,18 @@ def total_of_stretches(
     summation = Summation.of(step)
     replay = Replay.if_declared(step, summation, products=False)
     found = measure_sum(step, summation, stretches, dtype, length, replay)
-    acc = summation.acc
+    return _tightest(found, sum_budget(found, dtype), replay)
+
+
+def sum_budget(found: Measured, dtype: str | None) -> Array:
+    """For sums, in any order, of values of `dtype` if that is given."""
+    step, acc = found.step, found.summation.acc
     # Values of the accumulator's format enter unrounded, and their sums lose nothing to gradual underflow.
     held = dtype is not None and is_float(dtype) and acc.format.holds(step.format(dtype))
     kept = held and found.totals.from_a is None
     known = {"eta": 0} if kept and not acc.flush else {}
     exact = found.exact("PyBounds.sum_exact")
-    budget = found.budget(
-        "PyBounds.sum_any_order", exact, found.sum_input_error, first=int(not kept), **known
-    )
-    return _tightest(found, budget, replay)
+    return found.budget("PyBounds.sum_any_order", exact, found.sum_input_error, first=int(not kept), **known)
 
 
 def measure_sum(

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.convert import is_array, to_numpy
+from pybounds.arithmetic.declared import Arithmetic
+from pybounds.arrays.convert import Array, is_array, to_numpy
 from pybounds.arrays.dtypes import is_float
-from pybounds.errors import UsageError
+from pybounds.errors import Refusal, UsageError
 from pybounds.graph import tiles
-from pybounds.graph.description import Description, describe, node
+from pybounds.graph.description import Description, describe, node, walk
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
+from pybounds.graph.evaluator import Evaluation, Step
 from pybounds.graph.registry import function, primitive
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.operands import choose, common_shape
@@ -146,9 +147,19 @@ def _enclose_slice(step: Step, tile: Tile) -> Enclosure:
     return moved(step, step.input(0, box).map(cut, xp))
 
 
-def checked_places(places: Enclosure, size: int) -> Any:
-    """Indices into an axis of `size`, as a NumPy array counted from its start."""
-    given = to_numpy(places.value)
+def known_values(x: Description) -> Array:
+    """The integers or conditions that `x` describes, as a NumPy array. No rounding may bear on them."""
+    if any(np.any(part.error) or is_float(part.dtype or "") or part.op == "cast" for part in walk(x)):
+        raise Refusal("Its integers or conditions depend on floating-point values.")
+    if x.array is not None:
+        return to_numpy(x.array)
+    evaluation = Evaluation(x, Arithmetic(profile="ieee", acc="float64"))
+    with evaluation.running():
+        return to_numpy(evaluation.enclose().value)
+
+
+def checked_places(given: Array, size: int) -> Array:
+    """A NumPy array of indices into an axis of `size`, counted from its start."""
     if (wrong := (given != np.floor(given)) | (given < -size) | (given >= size)).any():
         raise UsageError(f"Index {given[wrong].flat[0]:g} is out of range for an axis of size {size}.")
     return given.astype(np.int64) % size
@@ -161,7 +172,8 @@ def _enclose_take(step: Step, tile: Tile) -> Enclosure:
     indices = [step.operand(1 + axis, tile[: len(tile) - kept]) for axis in range(count)]
     trailing = (..., *[None] * kept)
     leading = [
-        np.asarray(checked_places(at, size))[trailing] for at, size in zip(indices, source, strict=False)
+        np.asarray(checked_places(to_numpy(at.value), size))[trailing]
+        for at, size in zip(indices, source, strict=False)
     ]
     found = pick(step, [*leading, *np.ogrid[tile[len(tile) - kept :]]] if kept else leading)
     budget = found.budget

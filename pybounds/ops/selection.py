@@ -41,7 +41,7 @@ def abs(x: Any) -> Description:
     return elementwise("abs", x, dtype=_float_dtype(describe(x)))
 
 
-def _extreme(op: str, x: Any, y: Any, *, tie: float) -> Description:
+def extreme(op: str, x: Any, y: Any, *, tie: float) -> Description:
     """`tie` is the share of a gradient that goes to `x` where the two are equal, as in PyTorch."""
     x, y = describe(x), describe(y)
     return elementwise(op, x, y, dtype=shared_dtype(x, y), tie=tie)
@@ -50,13 +50,13 @@ def _extreme(op: str, x: Any, y: Any, *, tie: float) -> Description:
 @function
 def maximum(x: Any, y: Any) -> Description:
     """The greater of `x` and `y`, or NaN if either is."""
-    return _extreme("maximum", x, y, tie=0.5)
+    return extreme("maximum", x, y, tie=0.5)
 
 
 @function
 def minimum(x: Any, y: Any) -> Description:
     """The lesser of `x` and `y`, or NaN if either is."""
-    return _extreme("minimum", x, y, tie=0.5)
+    return extreme("minimum", x, y, tie=0.5)
 
 
 @function
@@ -70,8 +70,8 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Description:
     """`minimum(maximum(x, min), max)`. Either limit may be left out."""
     if min is None and max is None:
         raise UsageError("clamp needs a min, a max or both.")
-    raised = describe(x) if min is None else _extreme("maximum", x, min, tie=1.0)
-    return raised if max is None else _extreme("minimum", raised, max, tie=1.0)
+    raised = describe(x) if min is None else extreme("maximum", x, min, tie=1.0)
+    return raised if max is None else extreme("minimum", raised, max, tie=1.0)
 
 
 def _register_comparison(relation: str) -> None:
@@ -96,6 +96,11 @@ def where(condition: Any, x: Any, y: Any) -> Description:
     """`x` where `condition` holds, else `y`. Where it is too close to call, the bound covers both."""
     x, y = describe(x), describe(y)
     return elementwise("where", _truth(condition), x, y, dtype=shared_dtype(x, y))
+
+
+def either(x: Description, y: Description) -> Description:
+    """One result, which a kernel may compute by either of two formulas. Its gradient follows the first."""
+    return elementwise("either", x, y)
 
 
 @function
@@ -173,3 +178,12 @@ def _enclose_where(step: Step, tile: Tile) -> Enclosure:
         gap=lambda: at_least(_distance(step, x.value, y.value, undefined=math.inf)),
     )
     return Enclosure(step.xp.where(holds, x.value, y.value), budget)
+
+
+@primitive("either", theorem="PyBounds.where_error", error_model="EM-ELEM")
+def _enclose_either(step: Step, tile: Tile) -> Enclosure:
+    x, y = step.operand(0, tile), step.operand(1, tile)
+    alike = (x.value == y.value) | (step.xp.isnan(x.value) & step.xp.isnan(y.value))
+    gap = choose(step, alike, 0.0, at_least(_distance(step, x.value, y.value, undefined=math.inf)))
+    rule = step.rule("PyBounds.where_error")
+    return Enclosure(x.value, rule.bound(condition_error=1, x_error=x.budget, y_error=y.budget, gap=gap))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,6 @@ from pybounds.graph.evaluator import Step
 from pybounds.graph.registry import function, primitive
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.operands import common_shape, shared_dtype
-
-MOVES = ("reshape", "transpose", "broadcast_to", "concatenate", "slice", "take")
-"""The primitives that only move the elements of their first input, or of all."""
 
 MOST_FETCHED = 2**21
 """The most elements that are fetched at once for the sake of a few of them."""
@@ -68,6 +65,14 @@ def move_axis(x: Description, source: int, destination: int) -> Description:
     order = list(range(x.ndim))
     order.insert(tiles.normal_axis(destination, x.ndim), order.pop(tiles.normal_axis(source, x.ndim)))
     return transpose(x, order)
+
+
+def rows(x: Description, axes: Iterable[int]) -> Description:
+    """`x` with `axes` merged into one, which comes last."""
+    merged = sorted(tiles.normal_axis(axis, x.ndim) for axis in axes)
+    kept = [axis for axis in range(x.ndim) if axis not in merged]
+    length = math.prod(x.shape[axis] for axis in merged)
+    return reshape(transpose(x, [*kept, *merged]), [*(x.shape[axis] for axis in kept), length])
 
 
 @function

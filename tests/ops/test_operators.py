@@ -151,6 +151,16 @@ def test_a_cast_from_float64_may_round_twice_and_ends_the_float64_default():
     pb.assert_close(y.astype(np.float32) ** 2, pb.cast(y, "float32") ** 2)
 
 
+@pytest.mark.parametrize("finish", [lambda x: x, lambda x: pb.relu(x)[::-1][::-1]])
+def test_a_last_cast_to_the_output_format_is_the_store(finish):
+    x = abs(spread(9, 0, 4))
+    truncated = rounded(rationals(x), "bfloat16", math.trunc).astype(np.float32).astype(ml_dtypes.bfloat16)
+    description = finish(pb.cast(x, "bfloat16"))
+    assert pb.compare(truncated, description).outside == (truncated != x.astype(ml_dtypes.bfloat16)).sum()
+    for out in (x.astype(ml_dtypes.bfloat16), x.astype(ml_dtypes.bfloat16).astype(np.float32), x.copy()):
+        pb.assert_close(out, description)
+
+
 def test_a_cast_to_eight_bits_may_saturate():
     assert pb.compare(np.float32([448]), pb.cast(np.float32([1e4]), "e4m3fn")).verdict == "unchecked"
 

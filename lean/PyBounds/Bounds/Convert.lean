@@ -35,4 +35,9 @@ variable {K : Type} [OField K] [HasFloor K] {f : Format}
   have := abs_sub_le (f.round .nearestEven x) x x'; have := abs_sub_comm x x'; have := abs_sub_le z x' x
   clear hspacing; grind [lesser]
 
+/-- A cast to the output's own format, just before the store, changes nothing that is stored. -/
+@[rule "EM-ELEM"] theorem store_after_cast (f : Format) (d : Direction) (x : K) :
+    f.round d (f.round d x) = f.round d x :=
+  f.round_fixes d (f.representable_round d x)
+
 end PyBounds

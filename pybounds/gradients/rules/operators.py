@@ -70,6 +70,11 @@ def _where(back: Backward) -> Gradients:
     return _each(back, None, where(condition, back.grad, 0), where(condition, 0, back.grad))
 
 
+@gradient("either")
+def _either(back: Backward) -> Gradients:
+    return back.grad, None
+
+
 @gradient("cast")
 def _cast(back: Backward) -> Gradients:
     """A value's gradient may be held in the value's own format. The rounding itself has no slope."""

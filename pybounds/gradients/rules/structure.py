@@ -21,7 +21,7 @@ def _transpose(back: Backward) -> Gradients:
 
 @gradient("broadcast_to")
 def _broadcast(back: Backward) -> Gradients:
-    return (back.summed(back.grad, 0),)
+    return (back.summed(back.inner(back.grad), 0),)
 
 
 @gradient("concatenate")
