@@ -74,3 +74,4 @@ from pybounds.probes.probe import probe as probe
 from pybounds.ops.softmax import log_softmax as log_softmax
 from pybounds.ops.softmax import logsumexp as logsumexp
 from pybounds.ops.softmax import softmax as softmax
+from pybounds.ops.cross_entropy import cross_entropy as cross_entropy

@@ -2,7 +2,9 @@
 
 from pybounds.gradients.backward import Backward, Gradients, gradient
 from pybounds.graph.description import Description
-from pybounds.ops.casts import cast
+from pybounds.ops.casts import cast, intermediate
+from pybounds.ops.cross_entropy import factor, labels
+from pybounds.ops.selection import where
 from pybounds.ops.softmax import recovered
 
 
@@ -33,3 +35,25 @@ def _logsumexp(back: Backward) -> Gradients:
     probability = recovered(x, axes, logs=back.saved_dtype, saved=back.saved_dtype)
     grad = back.grad.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return (_narrow(back, probability) * grad,)
+
+
+@gradient("cross_entropy")
+def _cross_entropy(back: Backward) -> Gradients:
+    (logits, target), axis, smoothing = back.inputs, back.params["axis"], back.params["label_smoothing"]
+    column = [1 if at == axis else size for at, size in enumerate(logits.shape)]
+    ignored = back.params["ignore_index"]
+    counted = (target == target if ignored is None else target != ignored).reshape(column)
+    scale = back.grad.reshape(column) if back.params["reduction"] == "none" else back.grad
+    if back.params["reduction"] == "mean":
+        scale = factor(scale / counted.sum(), 2)
+    if smoothing:
+        hit = factor(scale * (1 - smoothing), 1)
+        spread = factor(scale * (smoothing / logits.shape[axis]), 2)
+        wanted = intermediate(where(labels(back.node), hit, 0.0) + spread)
+        scale = factor(hit + spread * logits.shape[axis], 2)
+    else:
+        wanted = where(labels(back.node), scale, 0.0)
+    # The probability stays in `acc` unless `intermediates` is declared, whatever the loss is stored in:
+    # where it is near 1, rounding it before 1 is subtracted loses the whole gradient.
+    predicted = intermediate(recovered(logits, (axis,), logs=None, saved=None)) * scale
+    return where(counted, intermediate(predicted) - wanted, 0.0), None
