@@ -1,3 +1,4 @@
+import PyBounds.Bounds.Attention.Gradient
 import PyBounds.Foundation.Real.Floor
 import PyBounds.Bounds.Accumulate.Block
 import PyBounds.Bounds.Extreme

@@ -106,6 +106,43 @@ private theorem tracked {β c a gap reach cutoff drift y : Real} (h : Tracks β 
 variable {A : AttentionKernel} {computed weight rounded : ι → Real} {count : Nat}
   {shift score_error score_slope reach cutoff drift loss : Real}
 
+/-- One weight, whose key lies `gap` below `top`. -/
+theorem weight_approximates {s w y top gap : Real} (chain : Weight A.exponential A.lag s count shift w)
+    (own : Approximates A.polynomial 0 w y) (hlag : 0 ≤ A.lag) (hgap : 0 ≤ gap) (hreach : gap ≤ reach)
+    (hscore : |s - top - -gap| ≤ score_error - score_slope * -gap) (below : score_slope ≤ 1 → shift ≤ top + score_error)
+    (herror : 0 ≤ score_error) (hslope : 0 ≤ score_slope) (hcutoff : 0 ≤ cutoff)
+    (hdrift : A.drift count score_error score_slope reach cutoff ≤ drift) (hloss : A.loss count cutoff ≤ loss)
+    (small : drift ≤ 1 / 2) : exp (shift - top) ≤ 1 + driftRelative drift ∧
+      Approximates (driftRelative drift) loss (exp (-gap)) (exp (shift - top) * y) := by
+  obtain ⟨ρ0, σ0, α0⟩ := table_nonneg chain
+  have β0 : 0 ≤ expSlope (A.exponential.acc.u : Real) A.exponential.slope :=
+    compound_nonneg (growth_nonneg (le_of_lt (Rounder.u_pos _)) _) σ0
+  have slopes : expSlope A.exponential.acc.u A.exponential.slope ≤ 1 ∧ score_slope ≤ 1 := by
+    have := mul_nonneg β0 hslope; simp only [AttentionKernel.drift, attentionDrift] at hdrift
+    generalize lesser reach _ = l, attentionConstant _ _ A.lag _ _ _ = c at hdrift
+    grind only [greater, compound]
+  have within := A.exponential.within (le_refl _) (le_refl _) ρ0 σ0 α0 slopes.1
+  have below := below slopes.2
+  have tracks := (((chain.tracks within hlag).round own).reshift herror below).perturb herror hslope hscore
+  obtain ⟨le, near⟩ := tracked (tracks.mono (c' := attentionConstant (expConstant A.exponential.acc.u A.exponential.acc.η
+    A.exponential.relative A.exponential.slope A.exponential.absolute) (expSlope A.exponential.acc.u A.exponential.slope)
+    A.lag A.polynomial score_error count) (le_of_eq (by grind only [attentionConstant])) (le_refl _))
+    hgap hreach hcutoff hdrift small
+  have error_le : score_error ≤ drift := by
+    have := mul_nonneg β0 herror; have := own.relative_nonneg
+    have := (chain.tracks within hlag).constant_nonneg
+    clear hdrift hloss hscore hreach near tracks; grind only [attentionConstant]
+  clear hdrift hscore hreach tracks le within slopes β0
+  refine ⟨le_trans (exp_le_exp (y := drift) (by grind only))
+    (by have := exp_sub_one_le (d := drift) (by grind only); unfold driftRelative; grind only), ?_⟩
+  rw [Lean.Grind.CommSemiring.mul_comm y] at near
+  refine near.mono (le_refl _) (le_trans ?_ hloss)
+  have two : exp score_error ≤ 2 :=
+    le_trans (exp_le_exp (le_trans error_le small)) (le_trans (exp_le_inv_one_sub (by grind only)) (by grind only))
+  have := mul_le_mul_left two (mul_nonneg (a := (count : Real) + 1) (by have := natCast_nonneg (K := Real) count; grind only)
+    (mul_nonneg (exp_nonneg A.lag) α0))
+  clear hloss near; grind only [AttentionKernel.loss]
+
 /-- Each weight, once the row's common factor is taken out, is close to its probability. -/
 theorem Weighs.approximates (h : A.Weighs keys computed shift weight rounded) (hcount : keys.length ≤ count)
     (hscore : ∀ k ∈ keys, |computed k - score k| - score_slope * surprise keys score k ≤ score_error)
@@ -115,44 +152,16 @@ theorem Weighs.approximates (h : A.Weighs keys computed shift weight rounded) (h
     (small : drift ≤ 1 / 2) (hk : k ∈ keys) :
     exp (shift - logSumExp keys score) ≤ 1 + driftRelative drift ∧
       Approximates (driftRelative drift) loss (softmax keys score k) (exp (shift - logSumExp keys score) * weight k) := by
-  have hlag := h.lag_nonneg
   obtain ⟨w, chain, own⟩ := h.weights k hk
-  obtain ⟨ρ0, σ0, α0⟩ := table_nonneg chain
-  have β0 : 0 ≤ expSlope (A.exponential.acc.u : Real) A.exponential.slope :=
-    compound_nonneg (growth_nonneg (le_of_lt (Rounder.u_pos _)) _) σ0
-  have slopes : expSlope A.exponential.acc.u A.exponential.slope ≤ 1 ∧ score_slope ≤ 1 := by
-    have := mul_nonneg β0 hslope; simp only [AttentionKernel.drift, attentionDrift] at hdrift
-    generalize lesser reach _ = l, attentionConstant _ _ A.lag _ _ _ = c at hdrift
-    grind only [greater, compound]
-  have within := A.exponential.within (le_refl _) (le_refl _) ρ0 σ0 α0 slopes.1
-  have below : shift ≤ logSumExp keys score + score_error := by
-    obtain ⟨j, hj, le⟩ := h.shift_le
-    have := hscore j hj; have := mul_le_mul_right slopes.2 (surprise_nonneg (score := score) hj)
+  rw [← exp_neg_surprise hk]
+  refine weight_approximates (chain.more hcount) own h.lag_nonneg (surprise_nonneg hk) (hreach k hk) ?_ (fun gentle => ?_)
+    herror hslope hcutoff hdrift hloss small
+  · rw [show computed k - logSumExp keys score - -surprise keys score k = computed k - score k by grind only [surprise]]
+    have := hscore k hk; clear hdrift hloss hscore hreach; grind only
+  · obtain ⟨j, hj, le⟩ := h.shift_le
+    have := hscore j hj; have := mul_le_mul_right gentle (surprise_nonneg (score := score) hj)
     have := (abs_le.1 (le_refl |computed j - score j|)).2
     clear hdrift hloss hscore hreach; grind only [surprise]
-  have tracks := ((((chain.more hcount).tracks within hlag).round own).reshift herror below).perturb
-    (t := -surprise keys score k) herror hslope (by
-      rw [show computed k - logSumExp keys score - -surprise keys score k = computed k - score k by
-        grind only [surprise]]
-      have := hscore k hk; clear hdrift hloss hscore hreach; grind only)
-  obtain ⟨le, near⟩ := tracked (tracks.mono (c' := attentionConstant (expConstant A.exponential.acc.u A.exponential.acc.η
-    A.exponential.relative A.exponential.slope A.exponential.absolute) (expSlope A.exponential.acc.u A.exponential.slope)
-    A.lag A.polynomial score_error count) (le_of_eq (by grind only [attentionConstant])) (le_refl _))
-    (surprise_nonneg hk) (hreach k hk) hcutoff hdrift small
-  have error_le : score_error ≤ drift := by
-    have := mul_nonneg β0 herror; have := own.relative_nonneg
-    have := ((chain.more hcount).tracks within hlag).constant_nonneg
-    clear hdrift hloss hscore hreach near tracks; grind only [attentionConstant]
-  clear hdrift hscore hreach tracks le within slopes β0
-  refine ⟨le_trans (exp_le_exp (y := drift) (by grind only))
-    (by have := exp_sub_one_le (d := drift) (by grind only); unfold driftRelative; grind only), ?_⟩
-  rw [exp_neg_surprise hk, Lean.Grind.CommSemiring.mul_comm (weight k)] at near
-  refine near.mono (le_refl _) (le_trans ?_ hloss)
-  have two : exp score_error ≤ 2 :=
-    le_trans (exp_le_exp (le_trans error_le small)) (le_trans (exp_le_inv_one_sub (by grind only)) (by grind only))
-  have := mul_le_mul_left two (mul_nonneg (a := (count : Real) + 1) (by have := natCast_nonneg (K := Real) count; grind only)
-    (mul_nonneg (exp_nonneg A.lag) α0))
-  clear hloss near; grind only [AttentionKernel.loss]
 
 end AttentionKernel
 

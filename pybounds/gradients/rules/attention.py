@@ -1,0 +1,84 @@
+"""The gradients of attention, as FlashAttention computes them.
+
+The probabilities are recomputed from the saved log-sum-exp, and each row's correction comes from the saved
+output. The probabilities and the scores' gradient are rounded to the input format before their products.
+"""
+
+from pybounds.gradients.backward import Backward, Gradients, gradient
+from pybounds.graph.description import Description, node
+from pybounds.ops.attention.spec import log_sum_exp
+from pybounds.ops.casts import cast, intermediate, stored_dtype
+from pybounds.ops.functions.activations import tanh
+from pybounds.ops.structure import broadcast_to
+
+
+@gradient("attention")
+def _output(back: Backward) -> Gradients:
+    v, grad = back.inputs[2], back.grad
+    probabilities = _probabilities(back, log_sum_exp(back.node))
+    saved = back.saved if back.saved_dtype else _narrowed(back, back.node)
+    correction = intermediate(intermediate(grad * saved).sum(-1))[..., None]
+    centred = intermediate(intermediate(grad @ _for_each_head(back, v).mT) - correction)
+    dq, dk, *dmask = _from_scores(back, _narrowed(back, probabilities) * centred)
+    return dq, dk, _over_queries(back, _narrowed(back, probabilities), grad, 2), *dmask
+
+
+@gradient("attention_lse")
+def _log_sum_exp(back: Backward) -> Gradients:
+    dq, dk, *dmask = _from_scores(
+        back, _narrowed(back, _probabilities(back, back.node)) * back.grad[..., None]
+    )
+    return dq, dk, None, *dmask
+
+
+def _probabilities(back: Backward, lse: Description) -> Description:
+    q, k, _, *mask = back.inputs
+    found = node("attention_probabilities", [q, k, lse, *mask], (*q.shape[:-1], k.shape[-2]), **back.params)
+    return found.using(back.node.arithmetic) if back.node.arithmetic else found
+
+
+def _from_scores(back: Backward, scores: Description) -> Gradients:
+    """The gradients of q, k and any mask, from that of the masked scores."""
+    q, k, _, *mask = back.inputs
+    keys, scale = _for_each_head(back, k), back.params["scale"]
+    dmask = [None if x.dtype == "bool" else back.summed(_narrowed(back, scores), 3) for x in mask]
+    if cap := back.params["softcap"]:
+        level = intermediate(tanh(intermediate(intermediate(q @ keys.mT) * (scale / cap))))
+        scores = intermediate(scores) * intermediate(1 - intermediate(level * level))
+    # Some kernels round before they scale, and some after.
+    products = _narrowed(back, _narrowed(back, scores) * scale)
+    return products @ keys, _over_queries(back, products, q, 1), *dmask
+
+
+def _narrow_dtype(back: Backward) -> str | None:
+    dtype = stored_dtype(back.inputs[2])
+    return dtype if dtype in ("float16", "bfloat16") else None
+
+
+def _narrowed(back: Backward, x: Description) -> Description:
+    dtype = _narrow_dtype(back)
+    return cast(x, dtype) if dtype else intermediate(x)
+
+
+def _group(back: Backward) -> int:
+    q, k = back.inputs[:2]
+    return 1 if q.ndim < 3 or k.shape[-3] == 0 else q.shape[-3] // k.shape[-3]
+
+
+def _for_each_head(back: Backward, x: Description) -> Description:
+    """Keys or values, repeated for each query head of their group."""
+    if (group := _group(back)) == 1:
+        return x
+    *batch, heads, length, width = x.shape
+    repeated = broadcast_to(x[..., None, :, :], (*batch, heads, group, length, width))
+    return repeated.reshape(*batch, heads * group, length, width)
+
+
+def _over_queries(back: Backward, weights: Description, x: Description, index: int) -> Description:
+    """`weightsᵀ @ x`, summed over a group's heads too. Each head's share may be stored before that sum."""
+    if (group := _group(back)) == 1:
+        return back.summed(weights.mT @ x, index)
+    *batch, heads, length, _ = x.shape
+    weights, x = (y.reshape(*batch, heads // group, group * length, y.shape[-1]) for y in (weights, x))
+    total, dtype = weights.mT @ x, _narrow_dtype(back)
+    return back.summed(total.using(partials=dtype) if dtype else total, index)

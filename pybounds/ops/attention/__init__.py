@@ -1,0 +1,1 @@
+"""Attention and its gradient. See Bounds/Attention.lean."""

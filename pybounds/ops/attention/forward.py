@@ -1,0 +1,127 @@
+"""Encloses attention's output, its log-sum-exp, and the probabilities that a backward pass recomputes."""
+
+import math
+from collections.abc import Callable
+
+from pybounds.arrays.convert import Array
+from pybounds.graph import tiles
+from pybounds.graph.description import Description
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.registry import primitive
+from pybounds.graph.tiles import Shape, Tile
+from pybounds.ops.attention.kernel import declared, reference
+from pybounds.ops.attention.rows import Rows
+from pybounds.ops.attention.scan import KEYS, scan
+from pybounds.ops.attention.scores import Facts, K, Q, Scores, V, read
+from pybounds.ops.attention.specials import hidden_hazards, settle_output, settle_rows
+
+THEOREM = "PyBounds.attention_online"
+
+_OUTPUT_ELEMENTS, _KEY_ELEMENTS, _SCORE_ELEMENTS = 2**17, 2**21, 2**21
+_REFINEMENTS = 3
+
+
+def _row_tile(node: Description) -> Shape:
+    """Whole heads while they are small, since the rules cost as much for a few rows as for many."""
+    q, _, v = (x.shape for x in node.inputs[:3])
+    width, keys = max(q[-1], v[-1]), max(1, min(v[-2], KEYS))
+    rows = max(1, min(q[-2], _OUTPUT_ELEMENTS // width))
+    heads = min(
+        _OUTPUT_ELEMENTS // (rows * width), _KEY_ELEMENTS // (keys * width), _SCORE_ELEMENTS // (rows * keys)
+    )
+    return (*tiles.tile_shape(q[:-2], elements=max(1, heads)), rows)
+
+
+def _rows(step: Step, facts: Facts) -> tuple[Array, Rows, Rows]:
+    """The log-sum-exp, and the rows as the kernel and as the reference compute them."""
+    lse = facts["top"] + step.xp.log(facts["total"])
+    known = step.xp.where(facts["keys"] > 0, lse, 0.0)
+    return lse, Rows(step, declared(step), facts, known), Rows(step, reference(step), facts, known)
+
+
+@primitive("attention", theorem=THEOREM, error_model="EM-ATT", tile=lambda n: (*_row_tile(n), n.shape[-1]))
+def _enclose_output(step: Step, tile: Tile) -> Enclosure:
+    xp, heads, rows = step.xp, tile[:-2], tile[-2]
+    facts = scan(step, heads, rows, values=True)
+    if "value" not in facts:
+        return settle_output(step, Enclosure(step.array(0.0)), facts)
+    _, kernel, checker = _rows(step, facts)
+    total = facts["total"].clip(1, None)
+    value, value_sum = facts["value"] / total, facts["value_sum"]
+    magnitude, size = facts["size"] / total, abs(value)
+    greatest = xp.max(value_sum, axis=-1, keepdims=True)
+
+    def own_error(magnitude: Array, value_sum: Array) -> Array:
+        """That of the reference, in the mean of any column of at most this magnitude."""
+        return checker.output_error(
+            magnitude=magnitude, spread=2 * magnitude, size=magnitude, value_sum=value_sum, value_error=0
+        )
+
+    own = _refined(step, own_error(greatest, greatest), magnitude, lambda bound: own_error(bound, value_sum))
+    sizes = {"magnitude": magnitude + own, "size": size, "value_error": own}
+    if "error" in facts:
+        sizes["value_error"] = step.total(facts["error"] / total + own, own)
+    lead, rest = 0, 1
+    if xp.any(total < 2):
+        lead = (facts["lead"] / total - own).clip(0, None)
+        rest = 1 - 1 / total + own_error(xp.ones_like(total), xp.ones_like(total))
+    spread = step.rule("PyBounds.attention_spread").bound(lead=lead, rest=rest, **sizes)
+    budget = kernel.output_error(spread=spread, value_sum=value_sum, **sizes)
+
+    overflow = hidden_hazards(step, heads, rows, values=True)
+    limit = declared(step).sums.max_finite
+    if not xp.all(kernel.peak(xp.maximum(greatest, facts["keys"])) <= limit):
+        large = ~(kernel.peak(xp.maximum(value_sum, facts["keys"])) <= limit)
+        overflow = large if overflow is None else overflow | large
+    return settle_output(step, Enclosure(value, budget, overflow), facts)
+
+
+def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:
+    """Each bound on the reference's error gives a better one on the magnitude. One is usually enough."""
+    for _ in range(_REFINEMENTS):
+        if not step.xp.any((error > float(declared(step).sums.acc.u) * magnitude) & (error > 0)):
+            break
+        error = step.xp.minimum(step.array(error), step.array(error_at(magnitude + error)))
+    return error
+
+
+@primitive("attention_lse", theorem=THEOREM, error_model="EM-ATT", tile=_row_tile)
+def _enclose_lse(step: Step, tile: Tile) -> Enclosure:
+    heads, rows = tile[:-1], tile[-1]
+    facts = scan(step, heads, rows, values=False)
+    lse, kernel, checker = _rows(step, facts)
+    budget = step.total(kernel.lse_error(), checker.lse_error())
+    found = Enclosure(lse, budget, hidden_hazards(step, heads, rows, values=False))
+    empty = None if step.params["masked_row"] == "any" else -math.inf
+    return settle_rows(step, found, facts, empty).map(lambda x: x[..., 0], step.xp)
+
+
+def _probability_tile(node: Description) -> Shape:
+    rows, keys = (max(1, min(size, 512)) for size in node.shape[-2:])
+    width = max(node.inputs[Q].shape[-1], rows, keys)
+    heads = max(1, _OUTPUT_ELEMENTS // (max(rows, keys) * width))
+    return (*tiles.tile_shape(node.shape[:-2], elements=heads), rows, keys)
+
+
+@primitive("attention_probabilities", theorem=THEOREM, error_model="EM-ATT", tile=_probability_tile)
+def _enclose_probabilities(step: Step, tile: Tile) -> Enclosure:
+    """Its inputs are those of `attention`, with the log-sum-exp in place of the values."""
+    xp, heads, rows, keys = step.xp, tile[:-2], tile[-2], tile[-1]
+    q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[K].shape[-1])))
+    block = Scores(step, read(step, Q, q, declared(step).products), heads, rows, keys).block(rows, keys)
+    saved = step.input(V, tile[:-1]).map(lambda x: x[..., None], xp)
+    live = xp.isfinite(saved.value)
+    lse = xp.where(live, saved.value, 0.0)
+    value = xp.exp(block.scores - lse)
+    kernel, checker = (Rows(step, each(step), block.facts, lse) for each in (declared, reference))
+    # The saved budget covers the reference's own log-sum-exp, so both are measured from `lse` as it is.
+    own = checker.probability_error(2 * value, 0)
+    budget = step.total(kernel.probability_error(value + own, saved.budget), own)
+    if block.seen is not None:
+        budget = xp.where(block.seen, step.array(budget), 0.0)
+    # A row that is empty or not finite may spoil even the keys that it does not see.
+    spoilt = ~live | (step.array(saved.budget) == math.inf)
+    if step.params["masked_row"] == "zero":
+        spoilt = spoilt & ~((saved.value == -math.inf) & (step.array(saved.budget) == 0))
+    return Enclosure(xp.where(spoilt, 0.0, value), xp.where(spoilt, math.inf, step.array(budget)))

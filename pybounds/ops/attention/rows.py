@@ -1,0 +1,160 @@
+"""Applies the rules that concern a whole row: its scores, its weights and its log-sum-exp."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from pybounds.arrays.convert import Array
+from pybounds.graph.evaluator import Step
+from pybounds.ops.attention.kernel import LAG_BINADES, Kernel
+from pybounds.ops.attention.scores import Facts
+from pybounds.ops.summation import Summation, known_to
+
+_LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
+"""The lag in the exponent, and a number above its exponential."""
+
+
+class Rows:
+    """The errors of `kernel` in rows with these `facts`, whose log-sum-exp is within 1 of `lse`."""
+
+    def __init__(self, step: Step, kernel: Kernel, facts: Facts, lse: Array) -> None:
+        self.step, self.kernel, self.facts, self.xp = step, kernel, facts, step.xp
+        self.top_size = abs(lse) + 1
+        acc = kernel.sums.acc
+        self._common = {"u": acc.u, "eta": acc.eta, "inner_u": kernel.inner_u, "lag": _LAG, "boost": _BOOST}
+        self._exp = {name: getattr(kernel.exp, name) for name in ("relative", "slope", "absolute")}
+
+    def _bound(self, name: str, **variables: Any) -> Array:
+        rule = self.step.rule(f"PyBounds.attention_{name}")
+        return rule.bound(**known_to(rule, self._common | variables))
+
+    def _upper(self, name: str) -> Array:
+        """At least a sum of magnitudes over one query's dimensions, which was taken in float64."""
+        if name not in self.facts:
+            return 0
+        terms = 2 * self.step.node.inputs[0].shape[-1] + 1
+        relative, absolute = Summation(self.step.reference).unchecked_error(self.step, terms)
+        rule = self.step.rule("PyBounds.magnitude_upper")
+        return rule.bound(total=self.facts[name], relative=relative, absolute=absolute)
+
+    def _given(self, name: str) -> Array:
+        """An error in the kernel's inputs, which the reference does not have."""
+        return 0 if self.kernel.is_reference else self._upper(name)
+
+    @cached_property
+    def _capped(self) -> tuple[Array, Array]:
+        """The size and the error of a score before its mask."""
+        kernel, params, terms = self.kernel, self.step.params, self.facts.get("terms", 0)
+        magnitude = self._upper("magnitude")
+        relative, absolute = kernel.products.unchecked_error(self.step, terms)
+        error = self._bound(
+            "product",
+            terms=terms,
+            least=kernel.least_operand,
+            absolute=kernel.absolute,
+            scale=params["scale"],
+            sum_relative=relative,
+            sum_absolute=absolute,
+            magnitude=magnitude,
+            operand_sum=self._upper("operand_sum"),
+            input_error=self._given("input_error"),
+        )
+        size = self.step.array(magnitude * math.nextafter(abs(params["scale"]), math.inf))
+        if not (cap := params["softcap"]):
+            return size, error
+        tanh = {f"tanh_{name}": getattr(kernel.tanh, name) for name in self._exp}
+        error = self._bound("softcap", absolute=kernel.absolute, cap=cap, size=size, carried=error, **tanh)
+        return size.clip(None, cap), error
+
+    @cached_property
+    def scores(self) -> dict[str, Any]:
+        """A score errs by at most `score_error + score_slope * gap`, and no gap exceeds `reach`."""
+        size, error = self._capped
+        mask = {name: self._given(name) for name in ("mask_slope", "mask_error")}
+        return {
+            "score_error": self._bound(
+                "bias",
+                absolute=self.kernel.absolute,
+                size=size,
+                carried=error,
+                top_size=self.top_size,
+                **mask,
+            ),
+            "score_slope": self._bound("bias_slope", **mask),
+            "reach": self.top_size + size + self.facts.get("mask_size", 0),
+            "cutoff": self.kernel.cutoff,
+        }
+
+    def weights(self, keys: Any, scores: dict[str, Any]) -> dict[str, Any]:
+        tail = math.exp(1 - self.kernel.cutoff) if self.step.evaluation.underflow else 0
+        return scores | {
+            "keys": keys,
+            "drift": self._bound(
+                "drift", keys=keys, polynomial=self.kernel.polynomial, **scores, **self._exp
+            ),
+            "loss": self._bound("loss", keys=keys, absolute=self.kernel.exp.absolute, tail=tail),
+        }
+
+    @cached_property
+    def _totals(self) -> dict[str, Any]:
+        kernel, keys = self.kernel, self.facts["keys"]
+        sums = kernel.sums.variables(1, 1)
+        return self.weights(keys, self.scores) | {
+            "sum_relative": self._bound("sum_relative", keys=keys, **sums),
+            "sum_loss": self._bound("sum_loss", keys=keys, **sums),
+            "probability_u": max(rounder.u for rounder in kernel.probabilities),
+            "probability_eta": max(rounder.eta for rounder in kernel.probabilities),
+            "least_weight": kernel.least_weight,
+            "least_value": kernel.least_value,
+        }
+
+    def _logarithm(self, size: Array, carried: Array) -> Array:
+        kernel = self.kernel
+        return self._bound(
+            "logarithm",
+            absolute=kernel.absolute,
+            log_relative=kernel.log.relative,
+            log_absolute=kernel.log.absolute,
+            size=size,
+            log_size=self.xp.log(_BOOST * self.facts["keys"].clip(1, None)),
+            carried=carried,
+        )
+
+    @cached_property
+    def _early(self) -> Array:
+        """The error of merging splits by their log-sum-exps, the sum of which is itself a log-sum-exp."""
+        if self.kernel.is_reference:
+            return 0
+        gap = self.scores["reach"].clip(None, self.kernel.cutoff)
+        part = self._logarithm(self.top_size + gap, 0)
+        share = {
+            "divide_relative": self.kernel.division.relative,
+            "gap": gap,
+            "part_error": part,
+            **self._exp,
+        }
+        whole = self._logarithm(self.top_size, self._bound("early", whole_error=0, **share))
+        return self._bound("early", whole_error=whole, **share)
+
+    def lse_error(self) -> Array:
+        return self._logarithm(self.top_size, self._bound("total", **self._totals))
+
+    def output_error(self, **values: Any) -> Array:
+        """`values` are `magnitude`, `spread`, `size`, `value_sum` and `value_error`."""
+        return self._bound(
+            "online",
+            early_relative=self._early,
+            early_absolute=self._totals["loss"],
+            divide_relative=self.kernel.division.relative,
+            divide_absolute=self.kernel.division.absolute,
+            **self._totals,
+            **values,
+        )
+
+    def peak(self, value_sum: Array) -> Array:
+        """The greatest sum that the kernel may hold."""
+        return self._bound("peak", value_sum=value_sum, **self._totals)
+
+    def probability_error(self, probability: Array, lse_error: Array) -> Array:
+        scores = self.scores | {"score_error": self.step.total(self.scores["score_error"], lse_error)}
+        return self._bound("probability", probability=probability, **self.weights(1, scores))

@@ -1,0 +1,186 @@
+"""Blocks of scores in float64, with what the rules need to know of their size."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pybounds.arrays.convert import Array
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.tiles import Tile, within
+from pybounds.ops.attention.kernel import declared
+from pybounds.ops.casts import stored_dtype
+from pybounds.ops.summation import Summation
+from pybounds.ops.sums.operand import Operand, read_factor
+
+Q, K, V, MASK = range(4)
+"""The places of a node's inputs."""
+
+Facts = dict[str, Array]
+"""Arrays with one row for each query."""
+
+_NEGLIGIBLE = 2.0**-12
+"""A score error below this is not worth another product to narrow it."""
+
+
+def pieces(whole: slice, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, whole.stop)) for start in range(whole.start, whole.stop, size))
+
+
+def position(params: Any, queries: int, keys: int) -> int:
+    """The key at which the first query stands."""
+    return keys - queries if params["align"] == "bottom_right" else 0
+
+
+def band(step: Step, rows: slice) -> slice:
+    """The keys that `causal` and `window` show to any of `rows`."""
+    params, (queries, keys) = step.params, (x.shape[-2] for x in step.node.inputs[:2])
+    if not params["causal"]:
+        return slice(0, keys)
+    first = position(params, queries, keys)
+    stop = max(0, min(keys, rows.stop + first))
+    start = 0 if params["window"] is None else max(0, rows.start + first - params["window"] + 1)
+    return slice(min(start, stop), stop)
+
+
+def for_heads(step: Step, index: int, heads: Tile, keys: slice) -> Enclosure:
+    """Some keys or values, arranged so that they broadcast against the query `heads`."""
+    own, shared = step.node.inputs[Q].shape, step.node.inputs[index].shape
+    picks = [[i * shared[a] // own[a] for i in range(part.start, part.stop)] for a, part in enumerate(heads)]
+    found = step.input(index, (*(slice(p[0], p[-1] + 1) for p in picks), keys, slice(0, shared[-1])))
+    for axis, picked in enumerate(picks):
+        if 1 < picked[-1] - picked[0] + 1 < len(picked):
+            places = step.xp.asarray([i - picked[0] for i in picked], device=step.device)
+            found = found.map(lambda x, a=axis, p=places: step.xp.take(x, p, axis=a), step.xp)  # type: ignore[misc]
+    return found
+
+
+def read(step: Step, index: int, x: Enclosure, summation: Summation) -> Operand:
+    return read_factor(step, x, summation, stored_dtype(step.node.inputs[index]))
+
+
+def sizes(operand: Operand, xp: Any) -> Array:
+    return xp.astype(operand.sizes, xp.float64, copy=False)
+
+
+def unknown(step: Step, x: Enclosure) -> Array:
+    return step.xp.broadcast_to(step.array(x.budget) == math.inf, x.value.shape)
+
+
+@dataclass(frozen=True)
+class Block:
+    scores: Array
+    """`-inf` where a key is not seen. The caller may change it in place."""
+    seen: Array | None
+    """None if every key is."""
+    facts: Facts
+    """For each row, the greatest of each quantity over the keys that it sees."""
+
+
+class Scores:
+    """The scores of some queries against some keys. An input that is not finite is flagged, and zeroed."""
+
+    def __init__(self, step: Step, queries: Operand, heads: Tile, rows: slice, keys: slice) -> None:
+        self.step, self.xp, self.heads, self.rows, self.keys = step, step.xp, heads, rows, keys
+        self.kernel = declared(step)
+        self.q, self.k = queries, read(step, K, for_heads(step, K, heads, keys), self.kernel.products)
+        self._scaled = queries.value * step.params["scale"]
+        self._q_sizes, self._k_sizes = sizes(self.q, self.xp), sizes(self.k, self.xp)
+        largest = self.xp.max(self._k_sizes, axis=-2, keepdims=True).mT
+        self._coarse = self._q_sizes @ largest
+        used = self.xp.astype(self._q_sizes > 0, self.xp.float64)
+        self._terms = self.xp.sum(used, axis=-1, keepdims=True)
+        self._operand_sum = self.xp.sum(self._q_sizes, axis=-1, keepdims=True) + used @ largest
+
+    @cached_property
+    def _inexact(self) -> bool:
+        return not (self.q.finite.exact and self.k.finite.exact)
+
+    @cached_property
+    def _needs_magnitudes(self) -> bool:
+        """Whether the cheap bound on `Σ|q||k|`, from the largest `|k|` in each dimension, would cost much."""
+        rounding = float(max(self.kernel.products.acc.u, self.kernel.products.cut))
+        cost = float(self.xp.max(self._coarse * self._terms)) * rounding * abs(self.step.params["scale"])
+        return self._inexact or bool(self.kernel.inner) or not cost < _NEGLIGIBLE
+
+    def block(self, rows: slice, keys: slice) -> Block:
+        xp, params = self.xp, self.step.params
+        r, c = ((..., part, slice(None)) for part in within((rows, keys), (self.rows, self.keys)))
+        scores = self._scaled[r] @ self.k.value[c].mT
+        if cap := params["softcap"]:
+            scores = cap * xp.tanh(scores / cap)
+        facts = {"terms": self._terms[r], "operand_sum": self._operand_sum[r], "magnitude": self._coarse[r]}
+        seen = self._in_band(rows, keys)
+        if len(self.step.node.inputs) > MASK:
+            scores, seen = self._masked(scores, seen, rows, keys, facts)
+        if seen is not None:
+            scores = xp.where(seen, scores, -math.inf)
+        if self._needs_magnitudes:
+            facts["magnitude"] = self._greatest(self._q_sizes[r] @ self._k_sizes[c].mT, seen)
+        if self._inexact:
+            moved = self._errors[Q][r] @ self._k_sizes[c].mT + self._q_sizes[r] @ self._errors[K][c].mT
+            facts["input_error"] = self._greatest(moved, seen)
+        for operand, part, turned in ((self.q, r, False), (self.k, c, True)):
+            if operand.special:
+                held = operand.held
+                value, vague = held.value[part], unknown(self.step, held)[part]
+                for name, found in (("nan", xp.isnan(value) & ~vague), ("unknown", xp.isinf(value) | vague)):
+                    flags = xp.any(found, axis=-1, keepdims=True)
+                    self._flag(facts, name, flags.mT if turned else flags, seen)
+        return Block(scores, seen, facts)
+
+    @cached_property
+    def _errors(self) -> tuple[Array, Array]:
+        return self.q.error(self.xp), self.k.error(self.xp)
+
+    def _in_band(self, rows: slice, keys: slice) -> Array | None:
+        step, ends = self.step, (slice(rows.start, rows.start + 1), slice(rows.stop - 1, rows.stop))
+        if all((shown := band(step, end)).start <= keys.start and keys.stop <= shown.stop for end in ends):
+            return None
+        first = position(step.params, *(x.shape[-2] for x in step.node.inputs[:2]))
+        own = self.xp.arange(rows.start + first, rows.stop + first, device=step.device)[:, None]
+        places = self.xp.arange(keys.start, keys.stop, device=step.device)
+        window = step.params["window"]
+        # A window may be too long for an integer array.
+        far = window is None or window > rows.stop + first
+        return places <= own if far else (places <= own) & (places > own - window)
+
+    def _masked(
+        self, scores: Array, seen: Array, rows: slice, keys: slice, facts: Facts
+    ) -> tuple[Array, Array]:
+        step, xp = self.step, self.xp
+        mask = step.operand(MASK, (*self.heads, rows, keys))
+        value = xp.reshape(mask.value, (1,) * (2 - mask.value.ndim) + tuple(mask.value.shape))
+        budget = step.array(mask.budget)
+        if step.node.inputs[MASK].dtype == "bool":
+            if not mask.exact:
+                self._flag(facts, "unknown", xp.broadcast_to(budget > 0, value.shape), seen)
+            return scores, self._and(seen, value != 0, scores)
+        if not mask.exact:
+            self._flag(facts, "unknown", xp.broadcast_to(budget == math.inf, value.shape), seen)
+        finite = xp.isfinite(value)
+        if not xp.all(finite):
+            self._flag(facts, "nan", xp.isnan(value) & (budget < math.inf), seen)
+            self._flag(facts, "unknown", value == math.inf, seen)
+            seen, value = self._and(seen, value != -math.inf, scores), xp.where(finite, value, 0.0)
+        size = abs(value)
+        facts["mask_size"] = self._greatest(size, seen)
+        if not mask.exact:
+            facts["mask_slope"] = self._greatest(xp.where(size > 1, budget / size, 0.0), seen)
+            facts["mask_error"] = self._greatest(xp.where(size > 1, 0.0, budget), seen)
+        return scores + value, seen
+
+    def _and(self, seen: Array | None, shown: Array, scores: Array) -> Array:
+        both = shown if seen is None else seen & shown
+        return self.xp.broadcast_to(both, (*both.shape[:-1], scores.shape[-1]))
+
+    def _greatest(self, values: Array, seen: Array | None) -> Array:
+        return self.xp.max(
+            values if seen is None else self.xp.where(seen, values, 0.0), axis=-1, keepdims=True
+        )
+
+    def _flag(self, facts: Facts, name: str, where: Array, seen: Array | None) -> None:
+        found = self._greatest(self.xp.astype(where, self.xp.float64), seen)
+        facts[name] = self.xp.maximum(facts[name], found) if name in facts else found

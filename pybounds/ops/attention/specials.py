@@ -1,0 +1,84 @@
+"""What attention must give where its inputs are not finite, or where a query sees no key."""
+
+import math
+
+from pybounds.arrays.convert import Array
+from pybounds.graph import tiles
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Step
+from pybounds.graph.tiles import Tile
+from pybounds.ops.attention.kernel import declared
+from pybounds.ops.attention.scan import KEYS
+from pybounds.ops.attention.scores import MASK, Facts, K, Q, V, for_heads, pieces
+
+_MASKED_ROWS = {"zero": 0.0, "nan": math.nan, "any": None}
+
+
+def _set(
+    step: Step, found: Enclosure, where: Array, value: Array | None, *, loose: bool = False
+) -> Enclosure:
+    """`value` is due in these places; None says that nothing is known. A `loose` one may become a NaN."""
+    xp = step.xp
+    if not xp.any(where):
+        return found
+    budget = xp.where(where, math.inf if value is None else 0.0, step.array(found.budget))
+    overflow = found.overflow
+    if loose:
+        overflow = where if overflow is None else overflow | where
+    return Enclosure(xp.where(where, 0.0 if value is None else value, found.value), budget, overflow)
+
+
+def settle_rows(step: Step, found: Enclosure, facts: Facts, empty: float | None) -> Enclosure:
+    """`empty` is what a row with no key gives."""
+    found = _set(step, found, ~step.xp.isfinite(facts["top"]), None)
+    found = _set(step, found, facts["keys"] == 0, empty)
+    for name, value in (("unknown", None), ("nan", math.nan)):
+        if name in facts:
+            found = _set(step, found, facts[name] > 0, value)
+    return found
+
+
+def settle_output(step: Step, found: Enclosure, facts: Facts) -> Enclosure:
+    xp = step.xp
+    found = _set(step, found, ~xp.isfinite(found.value), None)
+    if "nan_value" in facts:
+        # An infinity whose weight may underflow can give a NaN, or be skipped.
+        least = max(rounder.format.min_normal for rounder in declared(step).probabilities) * facts["total"]
+        bounded = step.array(found.budget) < math.inf
+        found = _set(step, found, facts["unknown_value"] > 0, None)
+        for name, sign in (("rising", 1), ("falling", -1)):
+            found = _set(step, found, bounded & (facts[name] > least), sign * math.inf, loose=True)
+        found = _set(step, found, facts["nan_value"] > 0, math.nan)
+    return settle_rows(step, found, facts, _MASKED_ROWS[step.params["masked_row"]])
+
+
+def hidden_hazards(step: Step, heads: Tile, rows: slice, *, values: bool) -> Array | None:
+    """Where a score may overflow before it is scaled, or a key that is not seen may spoil the result.
+
+    A kernel may add `-inf` to a masked score and multiply a masked value by zero, so a NaN or an infinity in
+    either can spread.
+    """
+    xp, kernel = step.xp, declared(step)
+    q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[Q].shape[-1])))
+    reach = (abs(q.value) + q.budget) @ _largest(step, K, heads).mT
+    limit = min(r.format.max_finite for r in (kernel.products.acc, kernel.inner) if r)
+    # Scores may be held in base two, and two of them subtracted.
+    hazards = ~(reach * max(1.0, abs(step.params["scale"])) < limit * math.log(2) / 2)
+    if values and (step.params["causal"] or len(step.node.inputs) > MASK):
+        hazards = hazards | ~xp.isfinite(_largest(step, V, heads))
+    return hazards if xp.any(hazards) else None
+
+
+def _largest(step: Step, index: int, heads: Tile) -> Array:
+    """The greatest magnitude in each column, over all the keys."""
+
+    def compute() -> Array:
+        shape = step.node.inputs[index].shape
+        found = step.xp.zeros((*(1 for _ in heads), 1, shape[-1]), dtype=step.xp.float64, device=step.device)
+        for keys in pieces(slice(0, shape[-2]), KEYS):
+            x = for_heads(step, index, heads, keys)
+            size = abs(x.value) if x.exact else abs(x.value) + x.budget
+            found = step.xp.maximum(found, step.xp.max(size, axis=-2, keepdims=True))
+        return found
+
+    return step.once(("largest", index, tiles.key(heads)), compute)
