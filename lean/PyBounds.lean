@@ -1,4 +1,5 @@
 import PyBounds.Bounds.Attention.Gradient
+import PyBounds.Bounds.Scaled
 import PyBounds.Foundation.Real.Floor
 import PyBounds.Bounds.Accumulate.Block
 import PyBounds.Bounds.Extreme

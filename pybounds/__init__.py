@@ -58,6 +58,7 @@ from pybounds.ops.rope import rope as rope
 from pybounds.ops.scans import cumprod as cumprod
 from pybounds.ops.scans import cumsum as cumsum
 from pybounds.ops.scans import prod as prod
+from pybounds.ops.scaled import scaled_matmul as scaled_matmul
 from pybounds.ops.selection import abs as abs
 from pybounds.ops.selection import clamp as clamp
 from pybounds.ops.selection import maximum as maximum

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from pybounds.arithmetic.accuracy import accuracy
@@ -73,9 +74,9 @@ def _kept(step: Step, rounder: Rounder, value: Array) -> Array:
     return representable(value, rounder.format, step.xp) & ((abs(value) >= least) | (value == 0))
 
 
-def _short(step: Step, index: int, value: Array) -> Array:
+def _short(step: Step, dtype: str | None, value: Array) -> Array:
     """Where an operand is a float32 value, so that float64 multiplies two such exactly."""
-    single, dtype = step.format("float32"), step.node.inputs[index].dtype
+    single = step.format("float32")
     return dtype in ("float32", "float16", "bfloat16") or representable(value, single, step.xp)
 
 
@@ -90,13 +91,13 @@ def _flag(step: Step, exact: Array) -> Array:
     return 0 if step.xp.all(exact) else step.xp.astype(~exact, step.xp.float64)
 
 
-def _budget(step: Step, x: Enclosure, y: Enclosure, **variables: Any) -> Array:
+def _budget(step: Step, op: str, x: Enclosure, y: Enclosure, **variables: Any) -> Array:
     rounder, own = step.rounder(), step.reference
     reference = {"u": own.u, "eta": own.eta, "x_error": 0, "y_error": 0}
     if "relative" in variables:
         reference |= {"relative": 0, "absolute": 0}
     variables |= {"u": rounder.u, "eta": rounder.eta, "x_error": x.budget, "y_error": y.budget}
-    return step.budget(f"PyBounds.{step.node.op}_error", reference=reference, **variables)
+    return step.budget(f"PyBounds.{op}_error", reference=reference, **variables)
 
 
 def _signed(x: Enclosure) -> Array:
@@ -125,7 +126,7 @@ def _enclose_sum(step: Step, tile: Tile) -> Enclosure:
         # Taking the larger operand from a rounded sum is exact, so this test misses no rounding.
         unrounded = (value - first == second) & (value - second == first)
         inexact = _flag(step, unrounded & _kept(step, rounder, value))
-    budget = _budget(step, x, y, magnitude=at_least(abs(value)), inexact=inexact)
+    budget = _budget(step, step.node.op, x, y, magnitude=at_least(abs(value)), inexact=inexact)
     if not step.xp.all(step.xp.isfinite(value)):
         budget = _settled(step, x, y, budget, _not_finite(step, x, y), sure=True)
     # Adding a score to a mask of the least finite number rounds back to it, and does not overflow.
@@ -136,12 +137,18 @@ def _enclose_sum(step: Step, tile: Tile) -> Enclosure:
 @primitive("multiply", theorem="PyBounds.multiply_error", error_model="EM-ELEM")
 def _enclose_product(step: Step, tile: Tile) -> Enclosure:
     x, y = read_operands(step, tile)
+    return product(step, x, y, [operand.dtype for operand in step.node.inputs])
+
+
+def product(step: Step, x: Enclosure, y: Enclosure, dtypes: Sequence[str | None] = (None, None)) -> Enclosure:
+    """`x * y`, rounded to `acc` or not at all."""
     value, rounder = x.value * y.value, step.rounder()
     exact = (x.value == 0) | (y.value == 0)
     if not _errs_everywhere(x, y):
-        exact = exact | (_kept(step, rounder, value) & _short(step, 0, x.value) & _short(step, 1, y.value))
+        short = _short(step, dtypes[0], x.value) & _short(step, dtypes[1], y.value)
+        exact = exact | (_kept(step, rounder, value) & short)
     sizes = {"x_magnitude": abs(x.value), "y_magnitude": abs(y.value)}
-    budget = _budget(step, x, y, inexact=_flag(step, exact), **sizes)
+    budget = _budget(step, "multiply", x, y, inexact=_flag(step, exact), **sizes)
     if not step.xp.all(step.xp.isfinite(value)):
         sure = (_signed(x) & _signed(y)) | step.xp.isnan(x.value) | step.xp.isnan(y.value)
         budget = _settled(step, x, y, budget, _not_finite(step, x, y), sure)
@@ -157,7 +164,9 @@ def _enclose_quotient(step: Step, tile: Tile) -> Enclosure:
     value, divisor = x.value / y.value, abs(y.value)
     accurate = _division_accuracy(step)
     magnitude = xp.nextafter(abs(value), step.array(math.inf))
-    budget = _budget(step, x, y, magnitude=magnitude, x_magnitude=abs(x.value), divisor=divisor, **accurate)
+    budget = _budget(
+        step, step.node.op, x, y, magnitude=magnitude, x_magnitude=abs(x.value), divisor=divisor, **accurate
+    )
     if not _errs_everywhere(x, y) and xp.any(exact := _divides_exactly(step, x, y, value)):
         budget = xp.minimum(
             step.array(budget),

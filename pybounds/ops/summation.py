@@ -77,7 +77,7 @@ class Summation:
         """For `terms` nonzero terms among `length`. `first` is 0 if no term is rounded before it is added."""
         block = self.unit.block_size if self.unit else 1
         additions = max(terms - 1, 0) if isinstance(terms, int) else (terms - 1).clip(0, None)
-        span = _capped(additions, self.interval)
+        span = capped(additions, self.interval)
         return {
             "u": self.acc.u,
             "eta": self.acc.eta,
@@ -89,10 +89,10 @@ class Summation:
             "wide_eta": self.wide.eta if self.wide else 0,
             "terms": terms,
             "steps": first * terms + additions,
-            "roundings": first + _capped(span, self.depth),
-            "cuts": first + _capped(span, self.depth and self.depth * block),
+            "roundings": first + capped(span, self.depth),
+            "cuts": first + capped(span, self.depth and self.depth * block),
             "passes": self.passes,
-            "promotions": _capped(additions, length // self.interval + 1) if self.interval else 0,
+            "promotions": capped(additions, length // self.interval + 1) if self.interval else 0,
         }
 
     def error(self, step: Step, terms: Count, length: int | None = None) -> tuple[Array, Array]:
@@ -140,7 +140,7 @@ def operand_format(arithmetic: Resolved, own: Format | None) -> Format | None:
     return own if cut is None or (own and cut.holds(own)) else cut
 
 
-def _capped(count: Count, limit: int | None) -> Count:
+def capped(count: Count, limit: int | None) -> Count:
     if limit is None:
         return count
     return min(count, limit) if isinstance(count, int) else count.clip(None, limit)

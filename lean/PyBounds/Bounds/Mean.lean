@@ -19,40 +19,6 @@ variable {s : Summation} {ks : List ι} {x z : ι → K} {relative absolute comp
     Means { acc := r } 0 0 ks x (r.fl (loopSum r ks x * r.fl (1 / (ks.length : K)))) :=
   .after (sums_loopSum r ks x) (divides_by_reciprocal ..)
 
-private theorem sumCount_cons (k : ι) (ks : List ι) (x : ι → K) :
-    sumCount (k :: ks) x = sumCount ks x + if 0 < |x k| then 1 else 0 := by
-  by_cases h : 0 < |x k| <;> simp [sumCount, nonzero, sumTerms, Term.plain, h]
-
-private theorem sumCount_le (h : ∀ k ∈ ks, x k = 0 → z k = 0) : sumCount ks z ≤ sumCount ks x := by
-  induction ks with
-  | nil => exact .refl
-  | cons k ks ih =>
-    rw [List.forall_mem_cons] at h
-    have := ih h.2; have := h.1
-    rw [sumCount_cons, sumCount_cons]; clear h ih; grind [abs]
-
-/-- An error that each nonzero term has, and no zero has, adds up once for each nonzero term. -/
-private theorem sum_errors {f : ι → K} {slope each : K} (h : ∀ k ∈ ks, |f k| ≤ slope * |x k| + each)
-    (zero : ∀ k ∈ ks, x k = 0 → f k = 0) :
-    (sumOver ks fun k => |f k|) ≤ slope * (sumOver ks fun k => |x k|) + sumCount ks x * each := by
-  induction ks with
-  | nil => simp [sumCount, nonzero, sumTerms]; grind
-  | cons k ks ih =>
-    rw [List.forall_mem_cons] at h zero
-    have rest := ih h.2 zero.2; have one := h.1
-    rw [sumCount_cons, sumOver_cons, sumOver_cons]; split
-    · clear h zero ih; grind
-    next small =>
-      have none : x k = 0 := by clear h zero ih rest one; grind [abs]
-      rw [zero.1 none, none, abs_zero]; clear h zero ih; grind
-
-private theorem sums_error {y sum_relative sum_absolute magnitude : K} {n : Nat} (h : Sums s ks z y)
-    (hn : sumCount ks z ≤ n) (hrelative : s.scalar.relative n ks.length ≤ sum_relative)
-    (habsolute : s.scalar.absolute n ks.length ≤ sum_absolute) (hmagnitude : (sumOver ks fun k => |z k|) ≤ magnitude) :
-    |y - sumOver ks z| ≤ sum_relative * magnitude + sum_absolute :=
-  sum_sumTerms ks z ▸ Accumulates.error h hn (Nat.le_of_eq (length_sumTerms ..)) hrelative habsolute
-    (sizes_sumTerms ks z ▸ hmagnitude)
-
 private theorem abs_div_le {a m n : K} (h : |a| ≤ m) (hn : 1 ≤ n) : |a / n| ≤ m / n := by
   rw [abs_div, abs_of_nonneg (x := n) (by grind)]
   exact div_le_div h (Std.le_trans (abs_nonneg a) h) (by grind) (Std.le_refl n)
@@ -86,7 +52,7 @@ private theorem Means.error {R A c t M : K} {terms : Nat} (kernel : Means s rela
         rw [divides.zero, zero, inverse 0, inverse M, abs_le]; unfold compound at *
         clear inverse divide; generalize (1 : K) / ks.length = w at *; grind
       · have := tree.length_pos; have := perm.length_eq; unfold sumCount at none; omega
-    have first := sums_error sums .refl hR hA hM
+    have first := sums.error_sparse .refl hR hA hM
     have second := abs_le.1 (divide divides (m := M + (R * M + A)) (by have := abs_le_add sum (sumOver ks x); grind))
     have first := abs_le.1 (abs_div_le first some)
     have := mul_le_mul_left w1 (c := A + c * A) (by grind)
@@ -96,24 +62,24 @@ private theorem Means.error {R A c t M : K} {terms : Nat} (kernel : Means s rela
     rw [inverse M, inverse (sumOver ks x), abs_le]
     clear inverse divide; generalize (1 : K) / ks.length = w at *; grind
   | @before z divides sums =>
+    have back : ks.length * (1 / (ks.length : K)) = 1 := by clear inverse divide divides; grind
     generalize (1 : K) / ks.length = w at *
-    have zero (k) (hk : k ∈ ks) (none : x k = 0) : z k = 0 := (none ▸ divides k hk).zero
-    have errors := sum_errors (ks := ks) (x := x) (f := fun k => z k - x k * w) (slope := c * w + t) (each := t)
-      (fun k hk => by
-        have := divide (divides k hk) (Std.le_refl _); rw [inverse, inverse] at this
-        clear inverse divide zero divides; grind)
-      (fun k hk none => by rw [zero k hk none, none]; clear inverse divide zero divides; grind)
-    have drift := abs_le.1 (abs_sumOver_le (ks := ks) (f := fun k => z k - x k * w) fun _ _ => Std.le_refl _)
-    have sizes := sumOver_le_sumOver (ks := ks) (f := fun k => |z k|) (g := fun k => |x k| * w + |z k - x k * w|)
-      fun k _ => by have := abs_le_add (z k) (x k * w); rwa [abs_mul, abs_of_nonneg w0] at this
-    rw [sumOver_sub, sumOver_mul_right] at drift; rw [sumOver_add, sumOver_mul_right] at sizes
-    have count := sumCount_le zero
-    rw [inverse M, inverse (sumOver ks x), abs_le]
-    clear inverse divide zero divides
-    have := mul_le_mul_left hM (c := c * w + t) (by have := mul_nonneg c0 w0; grind)
-    have := mul_le_mul_right hM w0; have := mul_le_mul_right (natCast_le (K := K) hterms) t0
-    have := abs_le.1 (sums_error sums count hR hA (magnitude := M * w + ((c * w + t) * M + terms * t)) (by grind))
-    grind
+    have error := sums.error_carried (x := fun k => x k * w) (live := x) (size := fun k => |x k| * w)
+      (slope := c + t * ks.length) (each := t) (magnitude := M * w)
+      (fun k hk => ⟨abs_mul_le (Std.le_refl _) (Std.le_of_eq (abs_of_nonneg w0)),
+        by have := divide (divides k hk) (Std.le_refl _); rw [inverse, inverse] at this
+           rwa [show (c + t * ks.length) * (|x k| * w) + t = c * (|x k| * w) + (|x k| + 1) * t by
+             clear inverse divide divides this; grind],
+        fun none => ⟨(none ▸ divides k hk).zero, by rw [none, Semiring.zero_mul]⟩⟩)
+      .refl hR hA (by rw [sumOver_mul_right]; exact mul_le_mul_right hM w0)
+      (by have := mul_nonneg t0 (natCast_nonneg ks.length); clear inverse divide divides; grind) t0
+    rw [sumOver_mul_right, compound] at error
+    rw [inverse M, inverse (sumOver ks x)]
+    clear inverse divide divides
+    have := mul_le_mul_left (mul_le_mul_right (natCast_le (K := K) hterms) t0) (c := 1 + R) (by grind)
+    rw [show (c + t * ks.length + R + (c + t * ks.length) * R) * (M * w) =
+      (R + c + R * c) * (M * w) + (1 + R) * M * t by clear error; grind] at error
+    clear back; grind
 
 /-- A mean, summed in any order, and divided before or after the sum. `sum_relative` and `sum_absolute`
 are the error of its sum, and `input_error` is how far the exact sum of the kernel's own terms lies

@@ -6,7 +6,62 @@ variable {K : Type} [OField K] {ι : Type}
 /-- How many of the `xₖ` are not zero. -/
 def sumCount (ks : List ι) (x : ι → K) : Nat := (nonzero (sumTerms ks x)).length
 
-variable {s : Summation} {ks : List ι} {x : ι → K} {computed exact : K}
+variable {s : Summation} {ks : List ι} {x z : ι → K} {computed exact : K}
+
+theorem sumCount_cons (k : ι) (ks : List ι) (x : ι → K) :
+    sumCount (k :: ks) x = sumCount ks x + if 0 < |x k| then 1 else 0 := by
+  by_cases h : 0 < |x k| <;> simp [sumCount, nonzero, sumTerms, Term.plain, h]
+
+theorem sumCount_le (h : ∀ k ∈ ks, x k = 0 → z k = 0) : sumCount ks z ≤ sumCount ks x := by
+  induction ks with
+  | nil => exact .refl
+  | cons k ks ih =>
+    rw [List.forall_mem_cons] at h
+    have := ih h.2; have := h.1
+    rw [sumCount_cons, sumCount_cons]; clear h ih; grind [abs]
+
+/-- An error that each nonzero term has, and no zero has, adds up once for each nonzero term. -/
+theorem sum_errors_sparse {f size : ι → K} {slope each : K} (h : ∀ k ∈ ks, |f k| ≤ slope * size k + each)
+    (zero : ∀ k ∈ ks, x k = 0 → f k = 0) (nonneg : ∀ k ∈ ks, 0 ≤ slope * size k) :
+    (sumOver ks fun k => |f k|) ≤ slope * sumOver ks size + sumCount ks x * each := by
+  induction ks with
+  | nil => simp [sumCount, nonzero, sumTerms]; grind
+  | cons k ks ih =>
+    rw [List.forall_mem_cons] at h zero nonneg
+    have rest := ih h.2 zero.2 nonneg.2; have one := h.1; have := nonneg.1
+    rw [sumCount_cons, sumOver_cons, sumOver_cons]; split
+    · clear h zero ih nonneg; grind
+    next small =>
+      have none : x k = 0 := by clear h zero ih rest one nonneg; grind [abs]
+      rw [zero.1 none, abs_zero]; clear h zero ih nonneg; grind
+
+theorem Sums.error_sparse {y sum_relative sum_absolute magnitude : K} {n : Nat} (h : Sums s ks z y)
+    (hn : sumCount ks z ≤ n) (hrelative : s.scalar.relative n ks.length ≤ sum_relative)
+    (habsolute : s.scalar.absolute n ks.length ≤ sum_absolute) (hmagnitude : (sumOver ks fun k => |z k|) ≤ magnitude) :
+    |y - sumOver ks z| ≤ sum_relative * magnitude + sum_absolute :=
+  sum_sumTerms ks z ▸ Accumulates.error h hn (Nat.le_of_eq (length_sumTerms ..)) hrelative habsolute
+    (sizes_sumTerms ks z ▸ hmagnitude)
+
+/-- A sum of terms `z` that stand for `x`, each with a relative and an absolute error unless it is zero. -/
+theorem Sums.error_carried {live size : ι → K} {slope each relative absolute magnitude : K} {n : Nat}
+    (h : Sums s ks z computed)
+    (terms : ∀ k ∈ ks, |x k| ≤ size k ∧ |z k - x k| ≤ slope * size k + each ∧ (live k = 0 → z k = 0 ∧ x k = 0))
+    (hn : sumCount ks live ≤ n) (hrelative : s.scalar.relative n ks.length ≤ relative)
+    (habsolute : s.scalar.absolute n ks.length ≤ absolute) (hmagnitude : sumOver ks size ≤ magnitude)
+    (slope0 : 0 ≤ slope) (each0 : 0 ≤ each) :
+    |computed - sumOver ks x| ≤ compound slope relative * magnitude + (1 + relative) * (n * each) + absolute := by
+  have errors := sum_errors_sparse (x := live) (fun k hk => (terms k hk).2.1)
+    (fun k hk zero => by have := (terms k hk).2.2 zero; clear terms; grind)
+    (fun k hk => mul_nonneg slope0 (Std.le_trans (abs_nonneg _) (terms k hk).1))
+  have drift := abs_sumOver_le (ks := ks) (f := fun k => z k - x k) fun _ _ => Std.le_refl _
+  have sizes := sumOver_le_sumOver (ks := ks) (f := fun k => |z k|) (g := fun k => size k + |z k - x k|)
+    fun k hk => by have := abs_le_add (z k) (x k); have := (terms k hk).1; clear terms; grind
+  have count := Nat.le_trans (sumCount_le fun k hk zero => ((terms k hk).2.2 zero).1) hn
+  rw [sumOver_sub] at drift; rw [sumOver_add] at sizes; clear terms
+  have := mul_le_mul_left hmagnitude slope0; have := mul_le_mul_right (natCast_le (K := K) hn) each0
+  have := h.error_sparse count hrelative habsolute (magnitude := magnitude + (slope * magnitude + n * each)) (by grind)
+  have := abs_sub_le computed (sumOver ks z) (sumOver ks x)
+  unfold compound; grind
 
 theorem Summation.Cuts.scalar {m : Nat} {addends : List K} {weight y : K} (h : s.scalar.Cuts m addends weight y) :
     y = sumOver addends id := by

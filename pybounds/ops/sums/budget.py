@@ -97,26 +97,29 @@ class Measured:
             found = replace(found, budget=xp.where(lost, math.inf, self.step.array(budget)))
         return self.totals.specials.settle(found, xp) if self.totals.specials else found
 
+    def fits(self, magnitude: Array, total: Array, terms: Count | None = None) -> Array:
+        """Where no subtotal can overflow, in sums of `magnitude` whose exact value is at most `total`."""
+        terms = self.totals.terms if terms is None else terms
+        relative, absolute = self.summation.unchecked_error(self.step, terms, self.totals.length + 1)
+        rule = self.step.rule("PyBounds.subtotal_range")
+        reach = rule.bound(relative=relative, absolute=absolute, magnitude=magnitude, total=total)
+        return reach <= self.summation.max_finite
+
     def _overflow(self) -> Array | None:
-        step, totals, limit = self.step, self.totals, self.summation.max_finite
-        relative, absolute = self.summation.unchecked_error(step, most(totals.terms), totals.length + 1)
-        rule = step.rule("PyBounds.subtotal_range")
+        largest = float(self.step.array(self.magnitude).max())
+        if largest < 2.0**1000:
+            # Powers of two, so that tiles share the evaluation.
+            above = 2.0 ** math.frexp(largest)[1]
+            if self.fits(above, above, 2 ** most(self.totals.terms).bit_length()):
+                return None
+        drift = self.step.total(self.dot_input_error(), self.reference_error())
+        overflow = ~self.fits(self.magnitude, at_least(abs(self.totals.value) + drift))
+        return overflow if self.step.xp.any(overflow) else None
 
-        def fits(magnitude: Array, total: Array, relative: Array = relative) -> Array:
-            return rule.bound(relative=relative, absolute=absolute, magnitude=magnitude, total=total) <= limit
-
-        # A power of two, so that tiles share the evaluation.
-        largest = float(step.array(self.magnitude).max())
-        if largest < 2.0**1000 and fits(*[2.0 ** math.frexp(largest)[1]] * 2):
-            return None
-        checker = self.checker.variables(totals.length + 1, totals.length + 1)
-        carried = self.dot_input_error()
-        drift = step.rule("PyBounds.dot_any_order").bound(
-            magnitude=self.magnitude, input_error=carried, **checker
-        )
-        relative = self.summation.unchecked_error(step, totals.terms, totals.length + 1)[0]
-        overflow = ~fits(self.magnitude, at_least(abs(totals.value) + drift), relative)
-        return overflow if step.xp.any(overflow) else None
+    def reference_error(self) -> Array:
+        variables = self.checker.variables(self.totals.terms, self.totals.length + 1)
+        rule = self.step.rule("PyBounds.dot_any_order")
+        return rule.bound(magnitude=self.magnitude, input_error=0, **variables)
 
     def dot_input_error(self) -> Array:
         totals = self.totals

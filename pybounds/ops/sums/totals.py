@@ -35,6 +35,10 @@ class Totals:
     bias_error: Array = 0.0
     specials: "specials.Specials | None" = None
 
+    @staticmethod
+    def empty(zeros: Array) -> "Totals":
+        return Totals(zeros, zeros, False, 0, 0, zeros + quanta.COARSEST)
+
     def joined(self, other: "Totals", xp: Any) -> "Totals":
         known = self.quantum is not None and other.quantum is not None
         return Totals(
@@ -67,7 +71,7 @@ def measure(a: Operand, b: Operand, summation: Summation, xp: Any, length: int |
     """`a @ b`, for stacks of matrices. They may be one stretch of sums of `length` terms."""
     value, count = a.value @ b.value, a.value.shape[-1]
     if count == 0:
-        return Totals(value, value, False, 0, 0, value + quanta.COARSEST)
+        return Totals.empty(value)
     small = math.prod(value.shape) * count <= _SMALL and (length or count) == count
     single = a.sizes.dtype == b.sizes.dtype == xp.float32 and (length or count) <= _LONGEST_SINGLE
     single = single and not small
