@@ -108,7 +108,7 @@ class Rows:
             "least_value": kernel.least_value,
         }
 
-    def _logarithm(self, size: Array, carried: Array) -> Array:
+    def _logarithm(self, size: Array, carried: Array, inner_u: Any = 0) -> Array:
         kernel = self.kernel
         return self._bound(
             "logarithm",
@@ -118,6 +118,7 @@ class Rows:
             size=size,
             log_size=self.xp.log(_BOOST * self.facts["keys"].clip(1, None)),
             carried=carried,
+            inner_u=inner_u,
         )
 
     @cached_property
@@ -137,7 +138,7 @@ class Rows:
         return self._bound("early", whole_error=whole, **share)
 
     def lse_error(self) -> Array:
-        return self._logarithm(self.top_size, self._bound("total", **self._totals))
+        return self._logarithm(self.top_size, self._bound("total", **self._totals), self.kernel.inner_u)
 
     def output_error(self, **values: Any) -> Array:
         """`values` are `magnitude`, `spread`, `size`, `value_sum` and `value_error`."""
