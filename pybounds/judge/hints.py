@@ -6,6 +6,7 @@ from typing import Any
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.errors import Refusal, UsageError
+from pybounds.judge import convolution_hints
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
@@ -53,7 +54,7 @@ WEAKER = [
 ]
 """The likeliest first."""
 
-DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = []
+DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = [convolution_hints.transform]
 """Further explanations of a mismatch, which no declaration covers."""
 
 
@@ -71,7 +72,8 @@ def hints(comparison: Comparison, tally: Tally) -> list[str]:
 def _candidates(comparison: Comparison) -> Iterator[Weaker]:
     dtypes = {comparison.dtype, *(node.dtype for node in comparison.evaluation.nodes)}
     declared = comparison.arithmetic.given()
-    for weaker in WEAKER:
+    particular = [Weaker(*row) for row in convolution_hints.stored_sums(comparison)]
+    for weaker in [*particular, *WEAKER]:
         if not weaker.keywords.items() <= declared.items() and (
             not weaker.dtypes or dtypes & {*weaker.dtypes}
         ):

@@ -5,7 +5,7 @@ Each sum runs in the order of Lean's `Model/Convolution.lean`, which `order="seq
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pybounds.arrays.convert import Array
@@ -29,6 +29,8 @@ _FEWEST_PLACES = 256
 _MOST_CHANNELS = 512
 _STRETCH_ELEMENTS = 2**21
 """Sums with larger patches are measured a stretch at a time."""
+_WELL_FILLED = 0.4
+"""Counting padding as terms saves a pass over the patches, and loosens a corner's bound by 1 over this."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class _Lowering:
             laid = patches(array, windows, len(groups), self.xp)
             return laid if self.swapped else laid.mT
 
-        return self.contraction.factor(1, images, expand)
+        filled = math.prod(window.least_filled for window in windows)
+        return replace(self.contraction.factor(1, images, expand), lightly_padded=filled >= _WELL_FILLED)
 
     def left(self, key: object, read: Callable[[], Enclosure], arrange: Callable[[Array], Array]) -> Operand:
         return self.step.once(repr(key), lambda: self.contraction.factor(0, read().map(arrange, self.xp)))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pybounds.arrays.convert import Array
 from pybounds.ops.convolution.geometry import Axis
 
@@ -18,6 +20,14 @@ class Window:
     length: int
     copies: tuple[tuple[slice, slice], ...]
     """For each tap, the places that it fills, and what fills them, counted within `source`."""
+
+    @property
+    def least_filled(self) -> float:
+        """The least share that is not padding, among one place's taps or one tap's places."""
+        filled = np.zeros((len(self.copies), self.length))
+        for tap, (places, _) in enumerate(self.copies):
+            filled[tap, places] = 1
+        return float(min(filled.mean(axis=0).min(), filled.mean(axis=1).min())) if self.length else 0.0
 
 
 def forward(axis: Axis, outputs: range, taps: range) -> Window:

@@ -33,6 +33,8 @@ class Operand:
     """At least their magnitudes, with subnormals raised. Float32 if that holds them and their products."""
     has_zeros: bool
     expand: Expand
+    lightly_padded: bool = False
+    """`expand` fills in so few zeros that a large sum may count them as terms."""
 
     @property
     def special(self) -> bool:

@@ -98,7 +98,7 @@ def _terms(a: Operand, b: Operand, xp: Any, *, roughly: bool) -> Count:
     count = a.value.shape[-1]
 
     def nonzeros(x: Operand, axis: int) -> tuple[Array, Array] | None:
-        if not x.has_zeros and x.expand is unchanged:
+        if not x.has_zeros and (x.expand is unchanged or (roughly and x.lightly_padded)):
             return None
         mask = xp.astype(x.size > 0, xp.float32 if count < 2**24 else xp.float64)
         counts = xp.sum(mask, axis=axis, keepdims=True)
