@@ -1,5 +1,6 @@
 import PyBounds.Bounds.Attention.Gradient
 import PyBounds.Bounds.Scaled
+import PyBounds.Bounds.Differences
 import PyBounds.Foundation.Real.Floor
 import PyBounds.Bounds.Accumulate.Block
 import PyBounds.Bounds.Extreme

@@ -12,6 +12,9 @@ _REASONS = {
     "below_resolution": "the bound is wide beside the value",
     "ambiguous_at_floor": "only underflow explains it",
     "may_overflow": "a correct kernel may overflow",
+    "non_smooth": "a kink or a pole lies within the step",
+    "layout_unreachable": "the framework made the upstream gradient contiguous",
+    "numerical_instability": "rounding or overflow swamps the difference quotient",
 }
 
 

@@ -118,9 +118,13 @@ def _gated(call: Call, gate: Array, ceiling: Array, checker: Variables, kernel: 
     """`x * gate`, which is at most `ceiling`."""
     xp = call.xp
     # At -inf the limit is zero, and the product as kernels write it is NaN.
-    endless = call.x == -math.inf
-    doubtful = endless if xp.any(endless) else None
-    value = call.x * gate if doubtful is None else xp.where(endless, 0.0, call.x * gate)
+    doubtful = endless = call.x == -math.inf
+    value = xp.where(endless, 0.0, call.x * gate) if xp.any(endless) else call.x * gate
+    if call.step.node.op != "silu":
+        # A gelu may apply its factor of a half last.
+        greatest = min(rounder.format.max_finite for rounder in _rounders(call))
+        doubtful = endless | ((call.x + call.x_error > greatest / 2) & (call.x < math.inf))
+    doubtful = doubtful if xp.any(doubtful) else None
     return call.enclosure(
         Reference(value, call.bound(magnitude=ceiling, **checker)), kernel, doubtful=doubtful
     )

@@ -1,0 +1,1 @@
+"""`gradcheck`: a backward kernel beside central differences of its forward one."""

@@ -1,0 +1,125 @@
+"""Calls a forward and a backward kernel, in the framework that their inputs belong to."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pybounds.arrays.convert import Array, is_array, is_jax, is_torch, to_numpy
+from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.errors import UsageError
+from pybounds.judge.cases import name_outputs
+from pybounds.probes.frameworks import Framework
+from pybounds.probes.layouts import Placement, placement
+
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """What one call of the backward pass gave."""
+
+    arrays: Any
+    """A list with a NumPy array or None for each input, or else whatever it returned."""
+    reached: bool
+    """Whether the kernel saw the upstream gradient in the layout that was asked for."""
+
+
+class Kernels:
+    """Takes and returns NumPy arrays. Every call gets fresh copies, so a kernel may overwrite them."""
+
+    def __init__(self, forward: Kernel, backward: Kernel | None, inputs: Sequence[Any]) -> None:
+        first = next(filter(is_array, inputs))
+        if is_torch(first):
+            self.framework = Framework("torch", str(first.device))
+        elif is_jax(first):
+            self.framework = Framework("jax", None)
+            self.framework.device = next(iter(first.devices()))
+        elif backward is None:
+            raise UsageError("NumPy has no autograd, so pass the backward kernel as backward=.")
+        else:
+            self.framework = Framework("numpy", None)
+        self._forward, self._backward = forward, backward
+        self.inputs = [np.array(to_numpy(x), order="K") if is_array(x) else x for x in inputs]
+
+    def forward(self, inputs: Sequence[Any]) -> Any:
+        with self.framework.calling():
+            return _on_host(self._forward(*map(self._argument, inputs)))
+
+    def backward(self, grads: Sequence[Array], layout: str) -> Gradients:
+        inputs = list(map(self._argument, self.inputs))
+        upstream = [self.framework.argument(grad, placement(grad.shape, layout)).given for grad in grads]
+        with self.framework.calling():
+            if self._backward is not None:
+                found, kept = self._backward(*inputs, *upstream), self.framework.name != "jax"
+            elif self.framework.name == "torch":
+                found, kept = self._by_torch(inputs, upstream)
+            else:
+                found, kept = self._by_jax(inputs, upstream), False
+        return Gradients(_on_host([found] if is_array(found) else found), kept or layout == "contiguous")
+
+    def _argument(self, x: Any) -> Any:
+        if not is_array(x):
+            return x
+        return self.framework.argument(x, Placement(tuple(step // x.itemsize for step in x.strides))).given
+
+    def _by_torch(self, inputs: list[Any], upstream: list[Any]) -> tuple[list[Any], bool]:
+        torch = self.framework.module
+        leaves = {place: inputs[place].detach().requires_grad_() for place in real_places(self.inputs)}
+        with torch.enable_grad():
+            # A clone is no leaf, so the kernel may work in place.
+            given = [leaves[place].clone() if place in leaves else x for place, x in enumerate(inputs)]
+            outputs = [y for y in name_outputs(self._forward(*given)).values() if y.is_floating_point()]
+        pairs = [(y, grad) for y, grad in zip(outputs, upstream, strict=True) if y.requires_grad]
+        if not pairs:
+            raise UsageError("The kernel's output has no autograd graph. Pass its backward as backward=.")
+        outputs, upstream = map(list, zip(*pairs, strict=True))
+        strided: list[bool] = []
+        for node in _kernel_nodes(outputs, torch):
+            node.register_prehook(
+                lambda grads: strided.extend(g is not None and not g.is_contiguous() for g in grads)
+            )
+        found = torch.autograd.grad(outputs, list(leaves.values()), upstream, materialize_grads=True)
+        by_place = dict(zip(leaves, found, strict=True))
+        return [by_place.get(place) for place in range(len(inputs))], any(strided)
+
+    def _by_jax(self, inputs: list[Any], upstream: list[Any]) -> list[Any]:
+        places = real_places(self.inputs)
+
+        def forward(*varied: Any) -> list[Any]:
+            by_place = dict(zip(places, varied, strict=True))
+            outputs = name_outputs(self._forward(*(by_place.get(place, x) for place, x in enumerate(inputs))))
+            return [y for y in outputs.values() if is_float(dtype_name(y.dtype))]
+
+        _, pull_back = self.framework.module.vjp(forward, *(inputs[place] for place in places))
+        by_place = dict(zip(places, pull_back(upstream), strict=True))
+        return [by_place.get(place) for place in range(len(inputs))]
+
+
+def real_places(inputs: Sequence[Any]) -> list[int]:
+    """The inputs that have a gradient."""
+    return [place for place, x in enumerate(inputs) if is_array(x) and is_float(dtype_name(x.dtype))]
+
+
+def _kernel_nodes(outputs: Sequence[Any], torch: Any) -> list[Any]:
+    """The autograd nodes that run the user's own backward, or with none, those of the outputs."""
+    seen: dict[Any, None] = {}
+    pending = [y.grad_fn for y in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen[node] = None
+            pending += [following for following, _ in node.next_functions]
+    own = [node for node in seen if isinstance(node, torch.autograd.function.BackwardCFunction)]
+    # torch.compile restrides a gradient after the hook has seen it.
+    nodes = own or [y.grad_fn for y in outputs if y.grad_fn]
+    return [node for node in nodes if not node.name().startswith("CompiledFunction")]
+
+
+def _on_host(out: Any) -> Any:
+    """Copies of the arrays in `out`, which a kernel may reuse, in the same arrangement."""
+    if isinstance(out, dict):
+        return {key: _on_host(part) for key, part in out.items()}
+    if isinstance(out, tuple | list):
+        return [_on_host(part) for part in out]
+    return np.array(to_numpy(out)) if is_array(out) else out
