@@ -7,7 +7,7 @@ from pybounds.graph.description import Description, walk
 from pybounds.ops.structure import MOVES
 
 _LINEAR = {*MOVES, "add", "subtract", "negative", "cast", "sum", "mean", "cumsum"}
-_BILINEAR = {"multiply", "matmul", "conv2d", "conv2d_grad_input", "conv2d_grad_weight"}
+_BILINEAR = {"multiply", "matmul", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"}
 
 
 def degree(roots: Sequence[Description], leaf: Description) -> float:

@@ -115,7 +115,7 @@ class _Run:
             for place in self.places
         ]
         counts = sum((Counter(part.details) for part in parts), Counter[str]())
-        details = {name: counts[name] for name in parts[0].details}
+        details: dict[str, Any] = {name: counts[name] for name in parts[0].details}
         details |= {"deterministic": not self.unstable, "unreachable_layouts": self.unreached}
         report = combine(
             parts,

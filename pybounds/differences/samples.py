@@ -75,9 +75,9 @@ class InputCheck:
                 e if e.status == "mismatch" else replace(e, status="layout_unreachable") for e in elements
             ]
         report = self._summary(elements, whole)
-        if whole.outside and not report.outside:
+        if not report.outside and any(not self._at_kink(failure.index) for failure in whole.failures):
             hint = "Central differences are too coarse to show this, but the spec's own gradient does."
-            report = replace(whole, verdict=Verdict.MISMATCH, hints=[hint], details=report.details)
+            report = replace(whole, hints=[hint], details=report.details)
         if report.outside:
             strides = layout != "contiguous" and "contiguous" in direct and not direct["contiguous"].outside
             report.hints += (
@@ -127,17 +127,22 @@ class InputCheck:
         found = self._examined(index, actual, numeric, allowance, given)
         if found.status in ("certified", "zero"):
             return found
-        # At a kink any slope between the two sides is right, so it is no mismatch either.
-        if not self.objective.is_smooth(at, difference.points):
-            return replace(found, status="non_smooth", ratio=0.0)
-        if found.status in ("mismatch", "invalid"):
+        outside = found.status in ("mismatch", "invalid")
+        if outside and not self._at_kink(index):
             return replace(found, status="mismatch")
+        if outside or not self.objective.is_smooth(at, difference.points):
+            return replace(found, status="non_smooth", ratio=0.0)
         gradient = self.stepper.gradient
         own = self._examined(
             index, float(gradient.value[index]), gradient.value[index], gradient.budget[index], given
         )
         blurred = own.low * own.high <= 0 and math.isfinite(gradient.budget[index])
         return replace(found, status="below_resolution" if blurred else "numerical_instability")
+
+    def _at_kink(self, index: Index) -> bool:
+        """Whether there is no derivative at the element itself, so that either side's slope is right."""
+        at = Coordinate(self.place, index)
+        return not self.objective.is_smooth(at, self.stepper.realised(at, self.stepper.least(at)))
 
     def _examined(self, index: Index, actual: float, centre: float, budget: float, given: Array) -> Element:
         arithmetic = resolve(self.objective.arithmetic, load())

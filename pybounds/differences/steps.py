@@ -63,6 +63,10 @@ class Stepper:
         inner = float(round_to(np.float64(abs(x) - (outer - abs(x))), self.format))
         return (inner, outer) if x >= 0 else (-outer, -inner)
 
+    def least(self, at: Coordinate) -> float:
+        """The least step that moves the element."""
+        return float(ulp(np.float64(self.x[at.index]), self.format))
+
     def usable(self, points: tuple[float, float]) -> bool:
         return -self.format.max_finite <= points[0] < points[1] <= self.format.max_finite
 
@@ -84,12 +88,11 @@ class Stepper:
     def calibrated(self, at: Coordinate) -> Difference | None:
         """The difference with the least allowance among a few. None if the format has room for no step."""
         size, gradient = abs(float(self.x[at.index])), abs(float(self.gradient.value[at.index]))
-        least = float(ulp(np.float64(size), self.format))
         step = (size or self._scale) if self._quadratic else self._share * max(size, self._scale)
         sharp_enough = self._share * gradient / 4
         tried: dict[tuple[float, float], tuple[float, Difference]] = {}
         for _ in range(_MOST_TRIES):
-            step = max(step, least)
+            step = max(step, self.least(at))
             if (points := self.realised(at, step)) in tried:
                 break
             factor = 1 / _STRIDE

@@ -15,28 +15,28 @@ variable {K : Type} [OField K] {f g : K → K} {x low high slope slope' : K}
 def differenceQuotient (f : K → K) (low high : K) : K := (f high - f low) / (high - low)
 
 /-- `f` is a polynomial of degree two or less, whose derivative at `x` is `slope`. -/
-@[model] def Quadratic (x slope : K) (f : K → K) : Prop :=
+@[model] def Quadratic (f : K → K) (slope x : K) : Prop :=
   ∃ curvature, ∀ t, f t = f x + slope * (t - x) + curvature * ((t - x) * (t - x))
 
 @[witness Quadratic] theorem quadratic_polynomial (a b c x : K) :
-    Quadratic x (b + 2 * c * x) fun t => a + b * t + c * (t * t) := ⟨c, fun _ => by grind⟩
+    Quadratic (fun t => a + b * t + c * (t * t)) (b + 2 * c * x) x := ⟨c, fun _ => by grind⟩
 
 /-- The checker finds a spec's degree by these three rules: sums, -/
-theorem Quadratic.add (hf : Quadratic x slope f) (hg : Quadratic x slope' g) :
-    Quadratic x (slope + slope') fun t => f t + g t :=
+theorem Quadratic.add (hf : Quadratic f slope x) (hg : Quadratic g slope' x) :
+    Quadratic (fun t => f t + g t) (slope + slope') x :=
   have ⟨c, hf⟩ := hf; have ⟨d, hg⟩ := hg
   ⟨c + d, fun t => by have p := hf t; have q := hg t; clear hf hg; grind⟩
 
 /-- constant factors, -/
-theorem Quadratic.scale (hf : Quadratic x slope f) (w : K) : Quadratic x (w * slope) fun t => w * f t :=
+theorem Quadratic.scale (hf : Quadratic f slope x) (w : K) : Quadratic (fun t => w * f t) (w * slope) x :=
   have ⟨c, hf⟩ := hf; ⟨w * c, fun t => by have p := hf t; clear hf; grind⟩
 
 /-- and products of two terms of degree one. -/
 theorem quadratic_product (a b c d x : K) :
-    Quadratic x (b * (c + d * x) + (a + b * x) * d) fun t => (a + b * t) * (c + d * t) := ⟨b * d, fun _ => by grind⟩
+    Quadratic (fun t => (a + b * t) * (c + d * t)) (b * (c + d * x) + (a + b * x) * d) x := ⟨b * d, fun _ => by grind⟩
 
 /-- For degree two or less, the difference quotient is the derivative at the midpoint of its two points. -/
-@[fact "EM-ELEM"] theorem differenceQuotient_quadratic (h : Quadratic ((low + high) / 2) slope f) (apart : low < high) :
+@[fact "EM-ELEM"] theorem differenceQuotient_quadratic (h : Quadratic f slope ((low + high) / 2)) (apart : low < high) :
     differenceQuotient f low high = slope := by
   obtain ⟨c, h⟩ := h
   have : high - low ≠ 0 := by clear h; grind
@@ -46,7 +46,7 @@ variable {analytic numeric backward_error forward_error : K}
 
 /-- With exactly symmetric points and degree two or less, only rounding separates the two gradients.
 The checker knows each exact value only to within the budget that it also gives the kernel, hence the 2. -/
-@[rule "EM-ELEM"] theorem gradcheck_quadratic {gradient quotient : K} (degree : Quadratic ((low + high) / 2) slope f)
+@[rule "EM-ELEM"] theorem gradcheck_quadratic {gradient quotient : K} (degree : Quadratic f slope ((low + high) / 2))
     (hanalytic : |analytic - gradient| ≤ backward_error) (hslope : |slope - gradient| ≤ backward_error)
     (hnumeric : |numeric - quotient| ≤ forward_error) (hquotient : |differenceQuotient f low high - quotient| ≤ forward_error)
     (apart : low < high) : |analytic - numeric| ≤ 2 * (backward_error + forward_error) := by
