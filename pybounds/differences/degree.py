@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 
 from pybounds.graph.description import Description, walk
-from pybounds.ops.structure import MOVES
 
-_LINEAR = {*MOVES, "add", "subtract", "negative", "cast", "sum", "mean", "cumsum"}
+
+_LINEAR = {
+    *("reshape", "transpose", "broadcast_to", "concatenate", "slice", "take"),
+    *("add", "subtract", "negative", "cast", "sum", "mean", "cumsum"),
+}
 _BILINEAR = {"multiply", "matmul", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"}
 
 
