@@ -18,7 +18,7 @@ from pybounds.graph.tiles import Tile
 from pybounds.ops.operands import as_read, at_least, choose, flushed, overflowing
 
 _PICKS_FROM = {
-    **dict.fromkeys(["reshape", "transpose", "broadcast_to", "slice", "take"], slice(1)),
+    **dict.fromkeys(["reshape", "transpose", "broadcast_to", "slice", "take", "detach"], slice(1)),
     **dict.fromkeys(["concatenate", "maximum", "minimum", "max", "min", "either"], slice(None)),
     "where": slice(1, None),
 }
@@ -91,7 +91,9 @@ def _to_nearest(step: Step, x: Enclosure, rounder: Rounder) -> Array:
 
 
 def _either_way(step: Step, x: Enclosure, rounder: Rounder) -> Array:
-    inexact = step.xp.astype(~representable(x.value, rounder.format, step.xp), step.xp.float64)
+    # An inner value may be rounded at any scale, so only its being zero is of use.
+    kept = representable(x.value, rounder.format, step.xp) if step.params["format"] else x.value == 0
+    inexact = step.xp.astype(~kept, step.xp.float64)
     rule = step.rule("PyBounds.cast_error")
     return rule.bound(u=rounder.u, eta=rounder.eta, inexact=inexact, magnitude=abs(x.value), x_error=x.budget)
 
@@ -107,7 +109,7 @@ def _enclose_cast(step: Step, tile: Tile) -> Enclosure:
     rounder = step.rounder(target, flush=False)
     format = rounder.format
     # With underflow left out, to see what needed it, only the relative rule applies.
-    nearest = not rounder.directed and rounder.eta > 0
+    nearest = not rounder.directed and rounder.eta > 0 and step.params["format"]
     budget = (_to_nearest if nearest else _either_way)(step, x, rounder)
     if not xp.all(finite := xp.isfinite(x.value)):
         budget = choose(step, finite, budget, x.budget)

@@ -119,6 +119,11 @@ def pad_axis(x: Description, axis: int, before: int, after: int, value: Any = 0.
     return concatenate([border(before), x, border(after)], axis)
 
 
+def detach(x: Description) -> Description:
+    """`x`, through which no gradient flows."""
+    return node("detach", [x], x.shape, dtype=x.dtype)
+
+
 @primitive("transpose", view=True)
 def _enclose_transpose(step: Step, tile: Tile) -> Enclosure:
     axes = tuple(step.params["axes"])
@@ -126,6 +131,7 @@ def _enclose_transpose(step: Step, tile: Tile) -> Enclosure:
     return moved(step, x.map(lambda part: step.xp.permute_dims(part, axes), step.xp))
 
 
+@primitive("detach", view=True)
 @primitive("broadcast_to", view=True)
 def _enclose_broadcast(step: Step, tile: Tile) -> Enclosure:
     return moved(step, step.operand(0, tile))

@@ -13,6 +13,11 @@ def _reshape(back: Backward) -> Gradients:
     return (reshape(back.grad, back.inputs[0].shape),)
 
 
+@gradient("detach")
+def _detach(_: Backward) -> Gradients:
+    return (None,)
+
+
 @gradient("transpose")
 def _transpose(back: Backward) -> Gradients:
     axes = list(back.params["axes"])
