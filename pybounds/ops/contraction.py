@@ -128,7 +128,7 @@ def measure_all(
     replay: Replay | None = None,
 ) -> Totals:
     stretches = replay.following(stretches) if replay else stretches
-    parts = (measure(a, b, summation, step.xp, length) for a, b in stretches)
+    parts = (measure(step, a, b, summation, length) for a, b in stretches)
     return reduce(lambda first, second: first.joined(second, step.xp), parts)
 
 

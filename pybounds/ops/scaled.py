@@ -155,8 +155,8 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
             largest[index] = xp.maximum(largest[index], xp.max(scale.sizes, axis=axis, keepdims=True))
             infinite = infinite | xp.any(xp.isinf(scale.held.value), axis=axis, keepdims=True)
         (a, scaled_a, _), (b, scaled_b, _) = factors
-        plain = plain.joined(measure(a, b, inner, xp, length), xp)
-        scaled = scaled.joined(measure(scaled_a, scaled_b, flat, xp, length), xp)
+        plain = plain.joined(measure(step, a, b, inner, length), xp)
+        scaled = scaled.joined(measure(step, scaled_a, scaled_b, flat, length), xp)
     has_bias = 0
     if len(inputs) > 4:
         bias = read_term(step, step.operand(4, tile), flat, stored_dtype(inputs[4]))

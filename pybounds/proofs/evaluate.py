@@ -39,7 +39,7 @@ class Rule:
 
 
 def combined_bound(uses: Sequence[tuple[Rule, Variables]], outer: Rule | None = None) -> Array:
-    """The bound of `outer`, whose variables are the bounds of `uses` in order. They share their work."""
+    """The bound of `outer`, whose variables are the bounds of the last `uses`. They share their work."""
     with np.errstate(all="ignore"):
         run = _Run(uses, outer, bounded=True)
         holds = run.conditions()
@@ -47,6 +47,13 @@ def combined_bound(uses: Sequence[tuple[Rule, Variables]], outer: Rule | None = 
         if isinstance(holds, bool):
             return bound
         return run.on.xp.where(holds, run.on.array(bound), math.inf)
+
+
+@dataclass(frozen=True)
+class BoundOf:
+    """As a variable in `combined_bound`: the bound of an earlier one of its `uses`."""
+
+    index: int
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ class _Plan:
 @lru_cache(maxsize=2048)
 def _plan(uses: tuple[tuple[Rule, tuple[Any, ...]], ...], outer: Rule | None, bounded: bool) -> _Plan:
     program = Program(uses[0][0].formulas)
-    conditions, bounds = [], []
+    conditions, bounds = [], list[Linear]()
 
     def apply(rule: Rule, scope: dict[str, Linear]) -> bool:
         for relation, *sides in rule.theorem["conditions"]:
@@ -89,6 +96,8 @@ def _plan(uses: tuple[tuple[Rule, tuple[Any, ...]], ...], outer: Rule | None, bo
         scope = {
             name: program.emit("input", value.index, kind == "count")
             if isinstance(value, _Slot)
+            else bounds[value.index]
+            if isinstance(value, BoundOf)
             else Linear(Span.of(value))
             for (name, kind), value in zip(rule.types.items(), values, strict=True)
             if value is not None
@@ -98,7 +107,7 @@ def _plan(uses: tuple[tuple[Rule, tuple[Any, ...]], ...], outer: Rule | None, bo
                 return _Plan([], None, math.inf)
         except KeyError as missing:
             raise Refusal(f"{rule.name} needs a value for its variable {missing}.") from None
-    if outer and not apply(outer, dict(zip(outer.types, bounds, strict=True))):
+    if outer and not apply(outer, dict(zip(outer.types, bounds[-len(outer.types) :], strict=True))):
         return _Plan([], None, math.inf)
     total = bounds[-1] if bounded else Linear(ZERO)
     bound = program.place(total) if total.terms else round_up(total.constant.high)
@@ -148,7 +157,7 @@ class _Run:
     def _scalar_or_slot(self, value: Any) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
-        if value is None or isinstance(value, int | Fraction):
+        if value is None or isinstance(value, (int, BoundOf, Fraction)):
             return value
         if isinstance(value, float) and math.isfinite(value):
             return value

@@ -12,6 +12,7 @@ from pybounds.graph.evaluator import Step
 from pybounds.ops.operands import at_least
 from pybounds.ops.summation import Count, Summation, known_to, most
 from pybounds.ops.sums.totals import Totals
+from pybounds.proofs.evaluate import BoundOf, Rule, combined_bound
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,30 @@ class Measured:
 
     @cached_property
     def magnitude(self) -> Array:
-        single = self.step.format("float32").rounder(flush=True)
-        return self.upper(self.totals.magnitude, Summation(single) if self.totals.single else self.checker)
+        return self.upper(self.totals.magnitude, single=self.totals.single)
 
-    def upper(self, total: Array | None, checker: Summation | None = None) -> Array:
+    def upper(self, total: Array | None, *, single: bool = False) -> Array:
         """At least the true sum of magnitudes, from the one that the checker computed."""
         if total is None:
             return 0
-        step, terms = self.step, self.totals.terms
-        relative, absolute = (checker or self.checker).unchecked_error(step, self.totals.length + 1)
-        bound = step.rule("PyBounds.magnitude_upper").bound(relative=relative, absolute=absolute, total=total)
-        return bound if isinstance(terms, int) and terms else step.xp.where(step.array(terms) > 0, bound, 0.0)
+        rule, variables = self._upper_rule(total, single)
+        bound, step = rule.bound(**variables), self.step
+        return bound if self._dense else step.xp.where(step.array(self.totals.terms) > 0, bound, 0.0)
+
+    @cached_property
+    def _dense(self) -> bool:
+        """Whether no sum is known to have only zeros."""
+        terms = self.totals.terms
+        return bool((terms if isinstance(terms, int) else terms.min()) > 0)
+
+    def _upper_rule(self, total: Array, single: bool) -> tuple[Rule, dict[str, Any]]:
+        step, length = self.step, self.totals.length + 1
+        checker = Summation(step.format("float32").rounder(flush=True)) if single else self.checker
+        relative, absolute = step.once(
+            ("magnitude error", single, length), lambda: checker.unchecked_error(step, length)
+        )
+        variables = {"relative": relative, "absolute": absolute, "total": total}
+        return step.rule("PyBounds.magnitude_upper"), variables
 
     def exact(self, rule: str, **variables: Any) -> Array:
         """Where the kernel and the reference both give the exact result. A plain False if nowhere."""
@@ -74,13 +88,14 @@ class Measured:
         rule, terms, length = self.step.rule(theorem), self.totals.terms, self.totals.length + 1
         kernel = known_to(rule, self.summation.variables(terms, length, first=first)) | known
         reference = known_to(rule, self.checker.variables(terms, length, first=first))
-        budget = self.step.budget(
-            theorem,
-            reference=reference | {"input_error": 0},
-            magnitude=self.magnitude,
-            input_error=input_error(),
-            **kernel,
-        )
+        # Evaluated together, the three linear formulas fold into one pass over the tile.
+        folded = [self._upper_rule(self.totals.magnitude, self.totals.single)] if self._dense else []
+        magnitude = BoundOf(0) if folded else self.magnitude
+        uses = [
+            (rule, kernel | {"magnitude": magnitude, "input_error": input_error()}),
+            (rule, reference | {"magnitude": magnitude, "input_error": 0}),
+        ]
+        budget = combined_bound([*folded, *uses], self.step.rule("PyBounds.reference_error"))
         return self.zero_where(exact, budget)
 
     def zero_where(self, exact: Array, budget: Array) -> Array:
@@ -106,11 +121,16 @@ class Measured:
         return reach <= self.summation.max_finite
 
     def _overflow(self) -> Array | None:
-        largest = float(self.step.array(self.magnitude).max())
+        totals, largest = self.totals, float(self.totals.magnitude.max())
         if largest < 2.0**1000:
             # Powers of two, so that tiles share the evaluation.
-            above = 2.0 ** math.frexp(largest)[1]
-            if self.fits(above, above, 2 ** most(self.totals.terms).bit_length()):
+            above, terms = 2.0 ** math.frexp(largest)[1], 2 ** most(totals.terms).bit_length()
+
+            def all_fit() -> Array:
+                rule, variables = self._upper_rule(above, totals.single)
+                return self.fits(magnitude := rule.bound(**variables), magnitude, terms)
+
+            if self.step.once(("fits", self.summation, above, terms, totals.single, totals.length), all_fit):
                 return None
         drift = self.step.total(self.dot_input_error(), self.reference_error())
         overflow = ~self.fits(self.magnitude, at_least(abs(self.totals.value) + drift))

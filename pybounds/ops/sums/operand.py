@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,8 @@ class Operand:
     expand: Expand
     lightly_padded: bool = False
     """`expand` fills in so few zeros that a large sum may count them as terms."""
+    coarsest: dict[int, float] = field(default_factory=dict)
+    """What `quanta.may_fit` has found along each axis, for the next tile."""
 
     @property
     def special(self) -> bool:

@@ -29,9 +29,14 @@ def of_terms(x: Operand, xp: Any) -> Array:
 
 def may_fit(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> bool:
     """Whether a few leading terms leave room for any element to be exact. It only saves work."""
-    rows = xp.min(lowest_bit(a.value[..., :_SAMPLE], xp), axis=-1)
-    columns = xp.min(lowest_bit(b.value[..., :_SAMPLE, :], xp), axis=-2)
-    return not float(magnitude.min()) > 2.0 ** (width + 1) * float(rows.max()) * float(columns.max())
+
+    def coarsest(x: Operand, axis: int) -> float:
+        if axis not in x.coarsest:
+            sample = x.value[..., :_SAMPLE] if axis == -1 else x.value[..., :_SAMPLE, :]
+            x.coarsest[axis] = float(xp.min(lowest_bit(sample, xp), axis=axis).max())
+        return x.coarsest[axis]
+
+    return not float(magnitude.min()) > 2.0 ** (width + 1) * coarsest(a, -1) * coarsest(b, -2)
 
 
 def of_products(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> Array:

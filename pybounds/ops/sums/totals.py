@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pybounds.arrays.convert import Array
+from pybounds.graph.evaluator import Step
 from pybounds.ops.summation import Count, Summation
 from pybounds.ops.sums import quanta, specials
 from pybounds.ops.sums.operand import Operand, unchanged
@@ -67,12 +68,12 @@ class Totals:
         return replace(self.joined(own, xp), bias_error=bias.finite.budget)
 
 
-def measure(a: Operand, b: Operand, summation: Summation, xp: Any, length: int | None = None) -> Totals:
+def measure(step: Step, a: Operand, b: Operand, summation: Summation, length: int | None = None) -> Totals:
     """`a @ b`, for stacks of matrices. They may be one stretch of sums of `length` terms."""
-    value, count = a.value @ b.value, a.value.shape[-1]
+    xp, value, count = step.xp, a.value @ b.value, a.value.shape[-1]
     if count == 0:
         return Totals.empty(value)
-    small = math.prod(value.shape) * count <= _SMALL and (length or count) == count
+    small = max(step.node.size, math.prod(value.shape)) * (length or count) <= _SMALL
     single = a.sizes.dtype == b.sizes.dtype == xp.float32 and (length or count) <= _LONGEST_SINGLE
     single = single and not small
     magnitude = a.size @ b.size if single else _wide(a.size, xp) @ _wide(b.size, xp)
