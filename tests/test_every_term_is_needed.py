@@ -1,6 +1,6 @@
 """With a term of a sum's allowance set to zero, and the digests refreshed, a correct kernel is rejected.
 
-This needs no Lean. For every other term and rule, such an edit fails the comparison with Lean in `tests/proofs/`.
+This needs no Lean. Any other such edit fails the comparison with Lean, in `tests/proofs/`.
 """
 
 import json
@@ -92,7 +92,6 @@ NEEDED_BY = {
         "sum_relative": mean(SWAMPED),
         "magnitude": mean(SWAMPED),
         "sum_absolute": mean(FAINT, lambda x: halves(x, F16) / F32(64), partials=F16),
-        "u": mean(F32([188] + [0] * 10), lambda x: F32(F16(x[0]) * F16(1 / 11)), acc=F16),
         "input_error": off_by_one(pb.mean, 0),
     },
     "dot_input_error": {
@@ -108,7 +107,7 @@ NEEDED_BY = {
 NOT_ISOLATED = {
     "dot_any_order": {"wide_eta", "unit_floor"},
     "sum_any_order": {"wide_eta"},
-    "mean_any_order": {"eta", "relative", "absolute"},
+    "mean_any_order": {"u", "eta", "relative", "absolute"},
     "dot_input_error": {"reference_error"},
     "sum_input_error": {"reference_error"},
 }
