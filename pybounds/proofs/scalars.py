@@ -21,11 +21,19 @@ class Span(NamedTuple):
         exact = Fraction(value)
         return Span(exact, exact)
 
+    @property
+    def _point(self) -> bool:
+        return self.low == self.high
+
     def plus(self, other: "Span") -> "Span":
-        return Span(self.low + other.low, self.high + other.high)
+        low = self.low + other.low
+        return Span(low, low if self._point and other._point else self.high + other.high)
 
     def times(self, other: "Span") -> "Span":
-        corners = [a * b for a in {*self} for b in {*other}]
+        if self._point and other._point:
+            product = self.low * other.low
+            return Span(product, product)
+        corners = [a * b for a in self for b in other]
         return Span(min(corners), max(corners))
 
     def shortened(self) -> "Span":

@@ -45,6 +45,9 @@ class Program:
         self._formulas = formulas
         self._places: dict[tuple[Any, ...], int] = {}
         self.instructions: list[tuple[Any, ...]] = []
+        # A statement's `let` is exported expanded, so one call may recur many times. An entry holds its
+        # scope, which keeps the scope's id from being reused.
+        self._calls: dict[tuple[int, str], tuple[object, Linear]] = {}
 
     def emit(self, *instruction: Any) -> Linear:
         if instruction not in self._places:
@@ -64,9 +67,12 @@ class Program:
         if operator == "num":
             return Linear(Span.of(Fraction(rest[0])))
         if operator == "call":
-            called = self._formulas[rest[0]]
-            pairs = zip(called["parameters"], rest[1:], strict=True)
-            return self.fold(called["body"], {p["name"]: self.fold(given, scope) for p, given in pairs})
+            if (key := (id(scope), repr(rest))) not in self._calls:
+                called = self._formulas[rest[0]]
+                pairs = zip(called["parameters"], rest[1:], strict=True)
+                inner = {p["name"]: self.fold(given, scope) for p, given in pairs}
+                self._calls[key] = scope, self.fold(called["body"], inner)
+            return self._calls[key][1]
         if operator == "if_le":
             left, right = self.fold(rest[0], scope), self.fold(rest[1], scope)
             gap = right.minus(left)
