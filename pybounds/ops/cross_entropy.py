@@ -185,7 +185,8 @@ def _enclose_factor(step: Step, tile: Tile) -> Enclosure:
     x = step.input(0, tile)
     for _ in range(step.params["roundings"]):
         x = _inner(step, x)
-    return x
+    # Whether an infinite factor gives an infinity or a NaN depends on where it is applied.
+    return Enclosure(x.value, choose(step, step.xp.isinf(x.value), math.inf, x.budget))
 
 
 def _mean(step: Step, summed: Enclosure, count: int) -> Enclosure:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from pybounds.arithmetic.accuracy import Accuracy, accuracy, promises, reference_accuracy
 from pybounds.arithmetic.formats import Rounder
 from pybounds.arrays.convert import Array
@@ -13,6 +15,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.graph.tiles import Tile
 from pybounds.ops.operands import as_read, choose, overflowing
+from pybounds.ops.summation import most
 from pybounds.proofs.evaluate import combined_bound
 
 Variables = dict[str, Any]
@@ -23,6 +26,9 @@ TILE_ELEMENTS = 2**17
 
 _REVISITS = 2
 """How often a kept weight is rescaled on its way to the output: to its split's maximum, then to the row's."""
+
+_MOST_BLOCKS = 2**14
+"""The most blocks that a row is taken to be cut into, unless it is taken key by key."""
 
 _NARROW = 16
 """The keys of a row that spreads no more than this lose little by sharing one gap."""
@@ -101,18 +107,32 @@ class Rows:
     def _steps(self) -> Variables:
         """A weight meets one addition for each other live key at most, and one rescaling before each."""
         arithmetic, others = self.step.arithmetic, self.count - 1
-        # After a promotion, additions go on that a declared depth does not count.
-        depth = None if arithmetic.promote_every else arithmetic.depth
 
         def within(limit: int) -> Array:
             return min(others, limit) if isinstance(others, int) else others.clip(None, limit)
 
-        return {
-            "additions": others if depth is None else within(depth),
-            "rescalings": others if depth is None else within(depth + 1),
-            "passes": arithmetic.partial_roundings,
-            "revisits": within(_REVISITS),
-        }
+        # After a promotion, additions go on that a declared depth does not count.
+        if arithmetic.depth and not arithmetic.promote_every:
+            additions, rescalings = within(arithmetic.depth), within(arithmetic.depth + 1)
+        else:
+            additions, rescalings = others, within(self._most_rescalings())
+        passes, revisits = arithmetic.partial_roundings, within(_REVISITS)
+        return {"additions": additions, "rescalings": rescalings, "passes": passes, "revisits": revisits}
+
+    def _most_rescalings(self) -> int:
+        """A kernel that takes a very long row key by key rescales only where its running maximum rises."""
+        xp = self.xp
+        if most(self.count) <= _MOST_BLOCKS:
+            return _MOST_BLOCKS
+        self.step.assume(
+            f"Along a row, the kernel rescales a sum at most {_MOST_BLOCKS} times more often than "
+            "the running maximum of the logits rises."
+        )
+        kept = [axis for axis in range(self.gap.ndim) if axis not in self.axes]
+        logits = xp.reshape(xp.permute_dims(self.x.value, (*kept, *self.axes)), (-1, self.length))
+        running = np.maximum.accumulate(logits, axis=1) if xp is np else logits.cummax(1).values
+        rises = most(xp.count_nonzero(running[:, 1:] > running[:, :-1], axis=1)) | 63
+        return _MOST_BLOCKS + (1 << rises.bit_length())
 
     @cached_property
     def _shared(self) -> Variables | None:

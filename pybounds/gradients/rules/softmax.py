@@ -44,8 +44,7 @@ def _cross_entropy(back: Backward) -> Gradients:
     ignored = back.params["ignore_index"]
     counted = (target == target if ignored is None else target != ignored).reshape(column)
     scale = back.grad.reshape(column) if back.params["reduction"] == "none" else back.grad
-    if back.params["reduction"] == "mean":
-        scale = factor(scale / counted.sum(), 2)
+    scale = factor(scale / counted.sum(), 2) if back.params["reduction"] == "mean" else factor(scale, 0)
     if smoothing:
         hit = factor(scale * (1 - smoothing), 1)
         spread = factor(scale * (smoothing / logits.shape[axis]), 2)

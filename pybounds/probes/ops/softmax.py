@@ -13,7 +13,7 @@ _LOSSES = ("cross_entropy", "labels")
 _FEW, _SOME, _MANY = 3, 32, 512
 """Live keys in a row. One of `_MANY` equal keys still weighs far more than the bound on their total."""
 
-_MOST_SWEEPS, _SWEPT_ELEMENTS = 32, 2**22
+_MOST_PAIRS, _MOST_SWEEPS, _SWEPT_ELEMENTS = 20, 32, 2**22
 
 _VANISHING = 256
 """A key this far down has no weight in float32."""
@@ -28,6 +28,8 @@ class _Logits:
         self.length = math.prod(site.shape(0)[axis] for axis in self.axes)
         self.count = math.prod(site.shape(0)) // max(1, self.length)
         self.rows = np.arange(self.count)
+        self.reduced = site.node.op == "cross_entropy" and params["reduction"] != "none"
+        """Then the result dilutes whatever happens in one row alone."""
         format, (low, high) = site.formats.get(0), site.ranges.get(0, (-math.inf, math.inf))
         # Smoothing makes the loss of a row with a masked key infinite.
         smoothed = site.node.op == "cross_entropy" and params["label_smoothing"]
@@ -116,7 +118,7 @@ def _range_probes(logits: _Logits) -> Iterator[Probe]:
 
 
 def _precision_probes(logits: _Logits) -> Iterator[Probe]:
-    rng, count = logits.rng, logits.count
+    site, rng, count = logits.site, logits.rng, logits.count
     narrow = "a total, a weight or a reciprocal in too narrow a format, or a faulty store"
     # With few rows, a faulty rounding needs more than one chance to show.
     for _ in range(min(4, math.ceil(_SOME / count))):
@@ -125,6 +127,12 @@ def _precision_probes(logits: _Logits) -> Iterator[Probe]:
         live = logits.normal(8) / 4
         live[:, 0] += rng.uniform(4, 10, count)
         yield logits.sparse("confident", "a probability or a total near 1, rounded too early", live)
+    if site.node.op in ("cross_entropy", "logsumexp"):
+        # Each row gives one result, which shows the rounding of a weight best if it has only the one.
+        rows = 1 if logits.reduced else count
+        for _ in range(min(_MOST_PAIRS, math.ceil(2 * _SOME / rows))):
+            live = np.broadcast_to(-rng.uniform(1, 5, (rows, 1)) * [0, 1], (count, 2))
+            yield logits.sparse("two-live", narrow, live[:, : logits.length])
     gaps = -rng.uniform(0, 80, (count, min(_SOME, logits.length)))
     gaps[:, -1] = 0
     yield logits.sparse("wide-gaps", "an exponential that is inaccurate, or is cut off, far from zero", gaps)
@@ -135,10 +143,8 @@ def _sweeps(logits: _Logits) -> Iterator[Probe]:
     site = logits.site
     coarse = [site.step.arithmetic.intermediates, site.out if site.node.op in _LOSSES else None]
     width = min(_MANY, logits.length, *(max(2, 2 ** (format.precision - 4)) for format in coarse if format))
-    # A reduced loss would dilute what happens in one row.
-    together = site.node.params.get("reduction") in ("mean", "sum") and site.node.op == "cross_entropy"
-    stride = 0 if together else width
-    each = width if together else width * logits.count
+    stride = 0 if logits.reduced else width
+    each = width if logits.reduced else width * logits.count
     most = max(2, min(_MOST_SWEEPS, _SWEPT_ELEMENTS // (logits.count * logits.length)))
     # The ends come first, since a long row is not swept whole.
     columns = np.arange(logits.length)
@@ -155,7 +161,7 @@ def _sweeps(logits: _Logits) -> Iterator[Probe]:
 @domain(*_LOSSES)
 def _classes(site: Site) -> Mapping[int, Array]:
     classes = site.shape(0)[site.node.params["axis"]]
-    low, high = site.ranges.get(1, (0, classes))
+    low, high = map(int, site.ranges.get(1, (0, classes)))
     target = site.rng.integers(min(max(low, 0), classes - 1), min(high + 1, classes), site.shape(1))
     return {1: np.asarray(target)}
 
