@@ -15,6 +15,7 @@ from pybounds.arrays.convert import Array, device_of, is_array, native, shares_m
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, walk
 from pybounds.judge.attribution import widest_step
+from pybounds.judge.blind_spots import blind_spots, lost_terms, unusual_error
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.hints import hints
 from pybounds.judge.report import Later, Report, combine
@@ -166,7 +167,11 @@ def _judge_one(
     tally = comparison.tally(statuses=codes)
     report = _report(comparison, tally, min_certified, name)
     if explain and report.failures:
-        report.hints = hints(comparison, tally)
+        lost = lost_terms(comparison, report.failures[0].index)
+        report.hints = [lost] if lost else hints(comparison, tally)
+    elif explain and statuses is None and report:
+        report.warnings = unusual_error(comparison)
+        report._later = replace(report._later, notes=lambda: blind_spots(comparison))
     return report
 
 

@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from pybounds.arrays.convert import to_numpy
 from pybounds.errors import UsageError
 from pybounds.judge import text
 from pybounds.judge.interval import Elements
+from pybounds.judge.statistics import error_statistics
 from pybounds.judge.tally import Element
 from pybounds.judge.verdict import Verdict, worst
 
@@ -94,6 +96,16 @@ class Report:
         if self._later.records is None:
             raise UsageError("This report has no elements of its own. Look in its outputs or its probes.")
         return self._later.records()
+
+    def errors(self, against: Any = None) -> dict[str, Any]:
+        """Measured figures of the error, against the exact value or another kernel's output."""
+        records = self.records()
+        reference = records.exact if against is None else to_numpy(against).astype(float)
+        if reference.shape != records.actual.shape:
+            raise UsageError(
+                f"The output has shape {records.actual.shape}, and `against` has {reference.shape}."
+            )
+        return error_statistics(records.actual, reference, records.ratio, str(self.dtype))
 
     def __bool__(self) -> bool:
         return self.verdict == Verdict.PASS

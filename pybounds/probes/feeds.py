@@ -27,9 +27,12 @@ class Feed:
     casts: tuple[str, ...] = ()
     scale: float = 1.0
     neutral: tuple[tuple[str, float], ...] = ()
+    squared: bool = False
+    """The operand is the square of that, so a probe's values can be met only roughly."""
 
     def pull_back(self, values: Array, rest: Array) -> Array:
         """The input that gives the operand `values`. Elements that it does not read come from `rest`."""
+        values = _whole_root(values) if self.squared else values
         values = values if self.scale == 1 else values / self.scale
         if not self.moves:
             return np.broadcast_to(values, self.shape)
@@ -42,6 +45,15 @@ class Feed:
         pulled = np.array(rest, np.float64, order="C").reshape(-1)
         pulled[places] = np.broadcast_to(values, places.shape)
         return pulled.reshape(self.shape)
+
+
+def _whole_root(values: Array) -> Array:
+    """Roots that are whole multiples of one power of two, if the values are, so that squares stay exact."""
+    sizes = abs(values)
+    least = sizes[sizes > 0].min(initial=math.inf)
+    unit = 2.0 ** math.floor(math.log2(least) / 2) if least < math.inf else 1.0
+    roots = np.sqrt(sizes)
+    return np.sign(values) * (np.floor(roots / unit) * unit if np.all(sizes % unit**2 == 0) else roots)
 
 
 def trace(operand: Description, free: Mapping[int, str]) -> Feed | None:
@@ -66,8 +78,10 @@ def _through_arithmetic(operand: Description, free: Mapping[int, str]) -> Feed |
     for carrier, other in [operand.inputs, operand.inputs[::-1]][
         : 2 if operand.op in ("add", "multiply") else 1
     ]:
-        if carrier.shape != operand.shape or (feed := trace(carrier, free)) is None:
+        if carrier.shape != operand.shape or (feed := trace(carrier, free)) is None or feed.squared:
             continue
+        if carrier is other and operand.op == "multiply":
+            return replace(feed, squared=True)
         if other.op == CONSTANT and neutral and 0 < abs(factor := other.params["value"]) < math.inf:
             return replace(
                 feed, scale=feed.scale * factor if operand.op == "multiply" else feed.scale / factor

@@ -12,6 +12,9 @@ from pybounds.errors import UsageError
 from pybounds.probes.layouts import Placement
 
 
+_ALIGNMENT = 256
+
+
 class Absent(Exception):
     """The kernel's framework or device is not on this machine."""
 
@@ -77,10 +80,9 @@ class Framework:
             return Argument(given, array.copy(), array.copy().reshape(-1), placement)
         before = placement.buffer(array)
         if self.name == "numpy":
-            buffer = before.copy()
+            buffer = _aligned(before)
             return Argument(placement.view(buffer, array.shape), buffer, before, placement)
-        # torch's own allocation, which is aligned as its kernels expect.
-        buffer = to_torch(before, self.device).clone()
+        buffer = to_torch(_aligned(before), self.device)
         return Argument(
             buffer.as_strided(array.shape, placement.strides, placement.offset), buffer, before, placement
         )
@@ -93,3 +95,12 @@ class Framework:
         """Waits for the device, so that its errors belong to this call."""
         if self.name == "torch" and self.device.type != "cpu":
             getattr(self.module, self.device.type).synchronize()
+
+
+def _aligned(buffer: Array) -> Array:
+    """A copy that starts where a GPU's allocation would, so that only an offset view is misaligned."""
+    raw = np.empty(buffer.nbytes + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    copy = np.frombuffer(raw.data[start : start + buffer.nbytes], np.uint8).view(buffer.dtype)
+    copy[...] = buffer
+    return copy

@@ -48,7 +48,7 @@ def poison(shape: Sequence[int], dtype: "np.dtype[np.generic]") -> Array:
 
 
 def placement(shape: Sequence[int], layout: str) -> Placement:
-    """`layout` is one that an input can declare, or one of `VIEWS`."""
+    """`layout` is one that an input can declare, one of `VIEWS`, or `shifted`: dense, and misaligned."""
     axes = list(range(len(shape)))
     if layout == "column_major" or layout == "transposed":
         axes[-2:] = axes[:-3:-1]
@@ -58,4 +58,4 @@ def placement(shape: Sequence[int], layout: str) -> Placement:
     for axis in reversed(axes):
         strides[axis] = stride
         stride *= max(1, shape[axis]) + (layout in ("sliced", "offset"))
-    return Placement(tuple(strides), {"sliced": 2, "offset": 1}.get(layout, 0))
+    return Placement(tuple(strides), {"sliced": 2, "offset": 1, "shifted": 1}.get(layout, 0))

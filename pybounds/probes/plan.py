@@ -126,7 +126,8 @@ class Planner:
             formats[place] = (
                 min(passed, key=lambda format: format.precision) if is_float(given.dtype) else None
             )
-            ranges[place] = limits(given.dtype, given.range)
+            low, high = limits(given.dtype, given.range)
+            ranges[place] = (0.0, max(-low, high)) if feed.squared else (low, high)
         out = self.setup.out_dtype if isinstance(self.setup.out_dtype, str) else self.setup.dtype
         return Site(step, self.rng, formats, ranges, _format(out))
 

@@ -10,7 +10,7 @@ import numpy as np
 from pybounds.arithmetic.declared import Arithmetic, declare
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float, numpy_dtype
-from pybounds.errors import UsageError
+from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.serialise import descriptions
 from pybounds.judge.compare import checked_share
@@ -45,7 +45,12 @@ class Setup:
             for name, given in self.inputs.items()
             if given.role != "out"
         }
-        result = self.spec(*leaves.values())
+        try:
+            result = self.spec(*leaves.values())
+        except (Refusal, UsageError):
+            raise
+        except Exception as error:
+            raise UsageError(f"The spec raised {type(error).__name__}: {error}") from error
         found = descriptions(result)
         if not found or not all(isinstance(part, Description) for part in found):
             raise UsageError(

@@ -62,6 +62,8 @@ class Summary:
     def report(self, name: str) -> Report:
         if self.refused and not (self.failure or any(seen.certified.any() for seen in self._seen.values())):
             raise next(iter(self.refused.values()))
+        if not self.reports:
+            return Report(verdict=Verdict.UNCHECKED, name=name, message="no probe could be run")
         details: dict[str, Any] = {"deterministic": not self.unstable, "refused_probes": list(self.refused)}
         merged = combine(self.reports, name=name, probes=self.reports, min_certified=self.min_certified)
         if self.failure:

@@ -50,6 +50,11 @@ class Trial:
     stable: bool = True
     """Whether every call gave the same bits."""
 
+    def failing(self, verdict: Verdict, message: str) -> "Trial":
+        """The same trial, failed for a reason that the interval verdict does not cover."""
+        report = replace(self.report, verdict=verdict, message=message)
+        return replace(self, report=report, call=replace(self.call, finding=Finding(verdict, message)))
+
 
 def placements(setup: Setup, stimulus: Stimulus) -> dict[str, Placement]:
     declared = {

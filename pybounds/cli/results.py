@@ -1,0 +1,139 @@
+"""Prints the results of a run, and gives its exit status."""
+
+import json
+import math
+import os
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any
+
+import click
+
+from pybounds.cli import EXIT_FAILED, EXIT_REFUSED, EXIT_UNCHECKED, EXIT_USAGE
+from pybounds.judge.report import Report
+from pybounds.judge.text import WIDTH
+from pybounds.judge.verdict import Verdict
+from pybounds.registry.jobs import excused
+
+SCHEMA = 1
+
+_STATUS = {Verdict.REFUSED: EXIT_REFUSED, Verdict.UNCHECKED: EXIT_UNCHECKED, Verdict.NOT_RUN: EXIT_UNCHECKED}
+_COLOURS = {Verdict.PASS: "green", Verdict.UNCHECKED: "yellow", Verdict.NOT_RUN: "yellow"}
+
+
+def exit_status(
+    reports: Sequence[Report], problems: Sequence[str] = (), *, allow_not_run: bool = False
+) -> int:
+    """Zero when all pass, and otherwise the lowest status that applies."""
+    failing = [
+        report for report in reports if not report and not excused(report, allow_not_run=allow_not_run)
+    ]
+    statuses = [_STATUS.get(report.verdict, EXIT_FAILED) for report in failing]
+    return min(statuses + [EXIT_USAGE] * bool(problems or not reports), default=0)
+
+
+def print_json(reports: Sequence[Report], problems: Sequence[str] = ()) -> None:
+    results = [report.to_dict() for report in reports]
+    click.echo(
+        json.dumps({"schema": SCHEMA, "results": results, "problems": problems}, indent=1, allow_nan=False)
+    )
+
+
+def print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
+    """One line for each result, then the whole report of each that did not pass."""
+    verdicts = max(len("verdict"), *(len(report.verdict) for report in reports))
+    names = min(max(len("name"), *(len(report.name) for report in reports)), WIDTH - verdicts - 26)
+    click.echo(f"{'name':<{names}}  {'verdict':<{verdicts}}  worst ratio  certified")
+    for report in reports:
+        name = report.name if len(report.name) <= names else "..." + report.name[3 - names :]
+        verdict = click.style(f"{report.verdict:<{verdicts}}", fg=_COLOURS.get(report.verdict, "red"))
+        ratio = f"{report.worst_ratio:.3g}" if report.total and math.isfinite(report.worst_ratio) else "-"
+        judged = report.total and report.verdict in (Verdict.PASS, Verdict.UNCHECKED)
+        click.echo(
+            f"{name:<{names}}  {verdict}  {ratio:>11}  {f'{report.certified_share:.1%}' if judged else '-':>9}"
+        )
+    for report in reports:
+        if verbose or not report or report.warnings or (len(reports) == 1 and report.notes):
+            click.echo(f"\n{report}")
+        if verbose:
+            click.echo("".join(f"{line}\n" for line in _promises(report)), nl=False)
+    counts = Counter(report.verdict for report in reports)
+    click.echo(
+        "\n" + ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict])
+    )
+
+
+def _promises(report: Report) -> Iterator[str]:
+    if declared := report.details.get("declaration"):
+        guarantee = declared["guarantee"]
+        stable = ", bit-stable" if guarantee.get("bit_stable_on_same_hardware") else ""
+        yield from _entry(
+            "guarantee",
+            f"{guarantee['state']}{stable}. {guarantee.get('reason') or guarantee.get('notes') or ''}",
+        )
+        if declared["replaces"]:
+            role = "the default" if declared["default"] else "opt-in"
+            yield from _entry("replaces", f"{declared['replaces']}, as {declared['risk']}; {role}")
+    for name, limit in report.details.get("limits", {}).items():
+        yield from _entry(name, f"{limit['value']:.4g}, {limit['basis']}")
+    for side in report.details.get("guards", ()):
+        yield from _entry(
+            "guard", f"{side['verdict']} {side['side']}" + (f": {side['message']}" if side["message"] else "")
+        )
+
+
+def print_errors(report: Report) -> None:
+    for figures in filter(None, map(report.details.get, ("errors", "errors_against_replaced"))):
+        click.echo(f"\nMeasured error of {report.name}, against {figures.get('against', 'exact')}")
+        click.echo("\n".join(_error_lines(figures)))
+
+
+def _error_lines(figures: dict[str, Any]) -> Iterator[str]:
+    columns = ("max", "mean", "p95", "p99")
+    yield " " * 14 + "".join(f"{column:>11}" for column in columns)
+    for kind in ("absolute", "relative", "ulp"):
+        yield f"  {kind:<12}" + "".join(f"{figures[kind][column]:>11.3g}" for column in columns)
+    yield from _entry("normalised", f"{figures['normalised']:.3g}")
+    yield from _entry("ratio p99.9", f"{figures['ratio_p99.9']:.3g}")
+    counts = (
+        f"{figures[f'{kind}_differences']} {kind.replace('_', ' ')}" for kind in ("nan", "inf", "signed_zero")
+    )
+    yield from _entry("differences", ", ".join(counts))
+    yield from _entry("bias", figures["bias"]["direction"])
+    if worst := figures.get("worst"):
+        where = (
+            f"{worst['probe']}, shape {list(worst['shape'])}, {_sizes(worst['sizes'])}, seed {worst['seed']}"
+        )
+        yield from _entry("worst", f"ratio {worst['ratio']:.3g} on {where}")
+    for place, point in enumerate(figures.get("trend", ())):
+        yield from _entry("" if place else "trend", f"{point['normalised']:.3g} at {_sizes(point['sizes'])}")
+
+
+def _sizes(sizes: dict[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items()) or "the declared sizes"
+
+
+def _entry(label: str, text: str) -> list[str]:
+    return textwrap.wrap(text, WIDTH, initial_indent=f"  {label:<12} ", subsequent_indent=" " * 15)
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Keeps what kernels print, from Python or from C, out of the results."""
+    saved = None
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        target, source = sys.stdout.fileno(), sys.stderr.fileno()
+        saved = os.dup(target)
+        os.dup2(source, target)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if saved is not None:
+            sys.stdout.flush()
+            os.dup2(saved, target)
+            os.close(saved)

@@ -1,0 +1,104 @@
+"""Probes for matrix products and reductions."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from pybounds.arithmetic.formats import Format
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import is_float
+from pybounds.ops.casts import stored_dtype
+from pybounds.ops.summation import Summation, operand_format
+from pybounds.probes.exact import ONES, Side, Terms
+from pybounds.probes.families import Probe, Site, family
+from pybounds.probes.values import full_precision, small_integers
+
+_MOST_PEAK_ROUNDS = 32
+
+
+def _side(site: Site, operand: int, length: int, format: Format | None) -> Side:
+    low, high = site.ranges.get(operand, (-math.inf, math.inf))
+    # A declared range is met later by scaling, so only the type limits the size here.
+    greatest = format.max_finite if format else min(max(-low, high), high or math.inf, 2**52)
+    return Side(math.prod(site.shape(operand)) // length, format, low, greatest)
+
+
+@family("matmul", "scaled_matmul")
+def _product_probes(site: Site) -> Iterator[Probe]:
+    a_shape, b_shape, arithmetic = site.shape(0), site.shape(1), site.step.arithmetic
+    if not (length := a_shape[-1]):
+        return
+    dtypes = [stored_dtype(operand) for operand in site.node.inputs[:2]]
+    sides = []
+    for operand, dtype in enumerate(dtypes):
+        own = site.formats.get(operand) or (
+            site.step.format(dtype or arithmetic.acc) if is_float(dtype or "float32") else None
+        )
+        sides.append(_side(site, operand, length, own and operand_format(arithmetic, own)))
+    width = Summation.under(arithmetic, *dtypes).width
+    bias = 2 if site.node.op == "matmul" else 4
+    for drawn in Terms(site.rng, length, sides[0], sides[1], width, site.out).probes():
+        b = (
+            drawn.b.reshape(length)
+            if len(b_shape) == 1
+            else drawn.b.reshape(*b_shape[:-2], -1, length).swapaxes(-1, -2)
+        )
+        values = {0: drawn.a.reshape(a_shape), 1: b}
+        if bias in site.formats:
+            shape = site.shape(bias)
+            values[bias] = (
+                small_integers(site.rng, shape) * drawn.quantum
+                if drawn.quantum
+                else full_precision(site.rng, shape)
+            )
+        yield Probe(drawn.name, drawn.suggests, values, core=drawn.core)
+
+
+def _unfolded(site: Site, rows: Array) -> Array:
+    """Rows that run along a reduction's axes, as its operand."""
+    shape, axes = site.shape(0), site.node.params["axis"]
+    order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
+    return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def _length(site: Site) -> int:
+    return math.prod(site.shape(0)[axis] for axis in site.node.params["axis"])
+
+
+@family("sum", "mean")
+def _sum_probes(site: Site) -> Iterator[Probe]:
+    if not (length := _length(site)):
+        return
+    width, mean = Summation.under(site.step.arithmetic).width, site.node.op == "mean"
+    # A mean may scale each term first, so it is not exact. With this few terms, its bound is under one of them.
+    most_terms = 2 ** (width // 2 - 3) if mean else math.inf
+    terms = Terms(
+        site.rng, length, _side(site, 0, length, site.formats[0]), ONES, width, site.out, max(4, most_terms)
+    )
+    for drawn in terms.probes():
+        rows = drawn.a
+        if mean and site.formats[0] and drawn.name.startswith("exact-terms"):
+            # Keeps the result in the output's normal range.
+            rows = rows * 2.0 ** min(length.bit_length(), site.formats[0].max_exponent - 4)
+        yield Probe(
+            drawn.name.removesuffix("-a"), drawn.suggests, {0: _unfolded(site, rows)}, core=drawn.core
+        )
+
+
+@family("max", "min")
+def _extreme_probes(site: Site) -> Iterator[Probe]:
+    length, rows, rng = _length(site), site.node.size, site.rng
+    sign = 1 if site.node.op == "max" else -1
+    # Both ends first, since the tail of a loop is the likeliest part to be lost.
+    ends = np.unique(np.concatenate([np.arange(min(length, 4)), np.arange(max(0, length - 36), length)]))
+    places = np.concatenate([ends[::-1], rng.permutation(np.setdiff1d(np.arange(length), ends))])
+    for turn in range(min(math.ceil(length / rows), _MOST_PEAK_ROUNDS)):
+        values = -4 * abs(full_precision(rng, (rows, length)))
+        values[np.arange(rows), np.take(places, turn * rows + np.arange(rows), mode="wrap")] /= 4
+        suggests = "an element that is skipped, or a running value that starts at zero"
+        yield Probe(f"peak-{turn + 1}", suggests, {0: _unfolded(site, sign * values)}, core=turn == 0)
+    far = sign * site.ranges[0][sign < 0] * rng.uniform(0.5, 1, (rows, length))
+    suggests = "a running value that starts at a finite number"
+    yield Probe("far", suggests, {0: _unfolded(site, sign * far)})
+    yield Probe("infinite", suggests, {0: np.array(-sign * np.inf)}, certifies=False)

@@ -1,0 +1,1 @@
+"""Registered kernels: what each promises, on which theorem, and whether that was checked on this code."""

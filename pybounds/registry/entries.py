@@ -1,0 +1,194 @@
+"""The `kernel` decorator, and the list of what it has registered."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pybounds.errors import UsageError
+from pybounds.probes.setup import Setup, set_up
+from pybounds.probes.trial import Kernel
+from pybounds.registry.guarantees import Guarantee, Unaudited, checked_guarantee
+from pybounds.registry.scenes import Guard
+
+K = TypeVar("K", bound=Kernel)
+Reference = Kernel | str
+"""A registered kernel: its function, or its name."""
+
+
+class Risk(StrEnum):
+    """How a fast path may differ from the kernel that it replaces."""
+
+    BITWISE_EQUIVALENT = "bitwise_equivalent"
+    FLOATING_POINT_REORDER = "floating_point_reorder"
+    APPROXIMATE_WITH_TOLERANCE = "approximate_with_tolerance"
+    SEMANTICS_CHANGED = "semantics_changed"
+
+
+OPT_IN = (Risk.APPROXIMATE_WITH_TOLERANCE, Risk.SEMANTICS_CHANGED)
+
+
+@dataclass(eq=False)
+class Registration:
+    name: str
+    function: Kernel
+    setup: Setup
+    theorems: tuple[str, ...]
+    guarantee: Guarantee
+    replaces: Reference | None
+    risk: Risk | None
+    default: bool
+    """Whether dispatch takes this fast path without being asked to."""
+    guards: tuple[Guard, ...]
+    fallback: Reference | None
+    approval: str | None
+    sources: tuple[Path, ...]
+    file: Path
+    """Where it was registered."""
+    scope: dict[str, Any]
+    """The globals of that file. New ones show that it has been imported again."""
+
+    def __repr__(self) -> str:
+        return f"<registration of {self.name}>"
+
+    def related(self, reference: Reference) -> "Registration":
+        """The kernel that this one names. Of several, the one in the same file and dtype."""
+        found = find_all(reference)
+        if not found:
+            raise UsageError(f"{self.name} names {_spelt(reference)}, which is not registered.")
+        return max(found, key=lambda other: (other.setup.dtype == self.setup.dtype, other.file == self.file))
+
+
+REGISTERED: list[Registration] = []
+VERSION: Counter[str] = Counter()
+"""Counts registrations, so that a dispatcher can tell when to look again."""
+
+
+def kernel(
+    *,
+    spec: Callable[..., Any],
+    inputs: Sequence[Any] | Mapping[str, Any],
+    theorems: Sequence[str] | str = (),
+    name: str | None = None,
+    dtype: Any = None,
+    guarantee: Guarantee | None = None,
+    replaces: Reference | None = None,
+    risk: str | None = None,
+    default: bool | None = None,
+    guards: Sequence[Guard] = (),
+    fallback: Reference | None = None,
+    approval: str | None = None,
+    sources: Sequence[str | PathLike[str]] = (),
+    **options: Any,
+) -> Callable[[K], K]:
+    """Registers a kernel for `pybounds check`, `pybounds lint` and pytest, and returns it unchanged.
+
+    `theorems` cites the theorem of each op in `spec`. A list of dtypes registers the kernel once for
+    each. `sources` names files, such as CUDA sources, that a receipt also depends on. The other
+    options are those of `probe`.
+    """
+    frame = inspect.currentframe()
+    scope = frame.f_back.f_globals if frame and frame.f_back else {}
+    file = Path(scope.get("__file__") or "<interactive>").resolve()
+    if risk is not None and risk not in list(Risk):
+        raise UsageError(f"risk is one of {', '.join(Risk)}, not {risk!r}.")
+    cited = (theorems,) if isinstance(theorems, str) else tuple(theorems)
+    if not all(isinstance(theorem, str) for theorem in cited):
+        raise UsageError('theorems lists names, such as ["PyBounds.dot_any_order"].')
+    if not isinstance(guards, Sequence) or not all(isinstance(guard, Guard) for guard in guards):
+        raise UsageError("guards is a list of the conditions in pybounds.guards.")
+    several = isinstance(dtype, list | tuple)
+    setups = [set_up(spec, inputs, dtype=each, **options) for each in (dtype if several else [dtype])]
+    if not setups:
+        raise UsageError("dtype lists no type.")
+    for guard in guards:
+        guard.check(setups[0])
+    files = [sources] if isinstance(sources, str | PathLike) else sources
+
+    def register(function: K) -> K:
+        if not callable(function):
+            raise UsageError(f"A kernel is a function, not {type(function).__name__}.")
+        REGISTERED[:] = [entry for entry in REGISTERED if entry.file != file or entry.scope is scope]
+        for setup in setups:
+            label = name or _spelt(function)
+            again = name is None and any(
+                e.function is function and e.setup.dtype != setup.dtype for e in REGISTERED
+            )
+            entry = Registration(
+                name=f"{label}[{setup.dtype}]" if several or again else label,
+                function=function,
+                setup=setup,
+                theorems=cited,
+                guarantee=Unaudited() if guarantee is None else checked_guarantee(guarantee),
+                replaces=replaces,
+                risk=None if risk is None else Risk(risk),
+                default=risk is not None and risk not in OPT_IN if default is None else default,
+                guards=tuple(guards),
+                fallback=fallback,
+                approval=approval,
+                sources=tuple(file.parent / source for source in files),
+                file=file,
+                scope=scope,
+            )
+            REGISTERED.append(entry)
+            VERSION["registrations"] += 1
+        return function
+
+    return register
+
+
+def kernels() -> list[Registration]:
+    """Every kernel that has been registered, in order."""
+    return list(REGISTERED)
+
+
+def default_guarantee(guarantee: Guarantee) -> list[Registration]:
+    """Gives `guarantee` to the kernels registered so far that are unaudited, and returns those."""
+    checked_guarantee(guarantee)
+    unaudited = [entry for entry in REGISTERED if isinstance(entry.guarantee, Unaudited)]
+    for entry in unaudited:
+        entry.guarantee = guarantee
+    return unaudited
+
+
+def find_all(reference: Reference | Registration) -> list[Registration]:
+    if isinstance(reference, Registration):
+        return [reference]
+    if isinstance(reference, str):
+        return [entry for entry in REGISTERED if reference in (entry.name, entry.name.partition("[")[0])]
+    return [entry for entry in REGISTERED if entry.function is reference]
+
+
+def find(reference: Reference | Registration) -> Registration:
+    found = find_all(reference)
+    if len(found) != 1:
+        known = ", ".join(entry.name for entry in found or REGISTERED) or "none"
+        problem = "names several kernels" if found else "is not a registered kernel. Those registered"
+        raise UsageError(f"{_spelt(reference)} {problem}: {known}.")
+    return found[0]
+
+
+def admitted(entry: Registration) -> Setup:
+    """The kernel's setup, narrowed to what its guards let through."""
+    setup = entry.setup
+    for guard in entry.guards:
+        setup = guard.admit(setup)
+    return setup
+
+
+def portable(setup: Setup) -> Setup:
+    """The setup with a profile, for the questions whose answer needs no device."""
+    if setup.arithmetic.profile is not None:
+        return setup
+    on_cpu = (setup.device or "cpu") == "cpu"
+    return replace(setup, arithmetic=replace(setup.arithmetic, profile="cpu" if on_cpu else "ieee"))
+
+
+def _spelt(reference: Any) -> str:
+    return (
+        reference if isinstance(reference, str) else getattr(reference, "__name__", type(reference).__name__)
+    )
