@@ -31,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "pybounds: a kernel registered with pybounds.kernel")
     config.stash[_COLLECTED] = set()
     if config.getoption("--pybounds"):
-        paths = [str(path) for path in find_project(config.rootpath).kernels]
+        paths = [str(path) for path in find_project(config.invocation_params.dir).kernels]
         config.args += [path for path in paths if path not in config.args]
 
 
@@ -41,7 +41,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Mod
         return None
     if any(file_path.match(pattern) for pattern in parent.config.getini("python_files")):
         return None
-    named = find_project(parent.config.rootpath).kernels
+    named = find_project(parent.config.invocation_params.dir).kernels
     inside = any(file_path.resolve().is_relative_to(path) for path in named)
     return (
         pytest.Module.from_parent(parent, path=file_path) if inside and registers_kernels(file_path) else None
@@ -70,7 +70,7 @@ class KernelItem(pytest.Item):
 
     def runtest(self) -> None:
         option = self.config.getoption
-        receipts = option("--pybounds-receipts") or find_project(self.config.rootpath).receipts
+        receipts = option("--pybounds-receipts") or find_project(self.config.invocation_params.dir).receipts
         if option("--pybounds-write-receipts") and receipts is None:
             pytest.fail("--pybounds-write-receipts needs --pybounds-receipts FOLDER.", pytrace=False)
         options = jobs.Options(receipts=receipts, write_receipts=option("--pybounds-write-receipts"))

@@ -18,6 +18,9 @@ EXIT_INTERNAL = 70
 # imported, so that no command pays for another's libraries.
 COMMANDS = {
     "bound": "pybounds.cli.bound:bound",
+    "check": "pybounds.cli.check:check",
+    "diff": "pybounds.cli.lint:diff",
+    "lint": "pybounds.cli.lint:lint",
     "explain": "pybounds.cli.explain:explain",
     "export": "pybounds.cli.export:export",
     "goals": "pybounds.cli.goals:goals",

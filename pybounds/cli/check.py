@@ -173,6 +173,6 @@ def _with_progress(chosen: Sequence[Job]) -> Iterator[Job]:
 
 def _nothing_to_check(paths: Sequence[Path], filtered: bool) -> str:
     if not paths:
-        return 'Nothing to check. Give a path, or set kernels = ["file.py"] under [tool.pybounds] in pyproject.toml.'
+        return 'Nothing to check. Give a path, or set kernels = ["file.py"] under [tool.pybounds].'
     where = ", ".join(map(str, paths))
     return f"Nothing to check: {where} has no registered kernel or case file{' that is selected' * filtered}."

@@ -52,9 +52,8 @@ def print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
         verdict = click.style(f"{report.verdict:<{verdicts}}", fg=_COLOURS.get(report.verdict, "red"))
         ratio = f"{report.worst_ratio:.3g}" if report.total and math.isfinite(report.worst_ratio) else "-"
         judged = report.total and report.verdict in (Verdict.PASS, Verdict.UNCHECKED)
-        click.echo(
-            f"{name:<{names}}  {verdict}  {ratio:>11}  {f'{report.certified_share:.1%}' if judged else '-':>9}"
-        )
+        share = f"{report.certified_share:.1%}" if judged else "-"
+        click.echo(f"{name:<{names}}  {verdict}  {ratio:>11}  {share:>9}")
     for report in reports:
         if verbose or not report or report.warnings or (len(reports) == 1 and report.notes):
             click.echo(f"\n{report}")
@@ -79,7 +78,7 @@ def _promises(report: Report) -> Iterator[str]:
             yield from _entry("replaces", f"{declared['replaces']}, as {declared['risk']}; {role}")
     for name, limit in report.details.get("limits", {}).items():
         yield from _entry(name, f"{limit['value']:.4g}, {limit['basis']}")
-    for side in report.details.get("guards", ()):
+    for side in {str(side): side for side in report.details.get("guards", ())}.values():
         yield from _entry(
             "guard", f"{side['verdict']} {side['side']}" + (f": {side['message']}" if side["message"] else "")
         )

@@ -1,23 +1,14 @@
 """What a comparison could not have seen, and what its error looks like. None of it decides a verdict."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.rounding import round_to
 from pybounds.arrays.backend import Backend
-from pybounds.arrays.convert import Array, to_numpy
-from pybounds.graph import tiles
-from pybounds.graph.description import Description, describe
-from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Evaluation
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.corner import Corner
-from pybounds.judge.interval import examine
-from pybounds.judge.verdict import Status
 from pybounds.ops.summation import Summation
 
 _FAR_ABOVE = 10
@@ -42,7 +33,8 @@ def blind_spots(comparison: Comparison) -> list[str]:
     if not unseen:
         return []
     return [
-        f"On these inputs, {' or '.join(unseen)} would have passed too. pybounds.probe chooses inputs that show such faults."
+        f"On these inputs, {' or '.join(unseen)} would have passed too. "
+        "pybounds.probe chooses inputs that show such faults."
     ]
 
 
@@ -81,13 +73,13 @@ def unusual_error(comparison: Comparison) -> list[str]:
     ):
         return []
     return [
-        f"The error is inside the bound, but by estimate {factor:.0f} times what the declared arithmetic usually gives. "
-        "pybounds.probe can tell whether that is a fault."
+        f"The error is inside the bound, but by estimate {factor:.0f} times what the declared "
+        "arithmetic usually gives. pybounds.probe can tell whether that is a fault."
     ]
 
 
 def lost_terms(comparison: Comparison, at: tuple[int, ...]) -> str | None:
-    """Whether the output near a failure is the sum without its last terms, or has one term lost or doubled."""
+    """Whether the output near a failure lacks its last terms, or has one term lost or doubled."""
     if not Corner.applies(comparison.root):
         return None
     with Backend().ieee():
@@ -107,5 +99,6 @@ def lost_terms(comparison: Comparison, at: tuple[int, ...]) -> str | None:
             left = np.linalg.norm(error[:, None] - effects, axis=0)
             if left.min() < np.linalg.norm(error) / 8:
                 place = int(left.argmin())
-                return f"Near the worst element, the output looks as if {text.format(count=place + 1, place=place, length=corner.length)}."
+                guess = text.format(count=place + 1, place=place, length=corner.length)
+                return f"Near the worst element, the output looks as if {guess}."
     return None

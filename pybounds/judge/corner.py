@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.rounding import round_to
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array, to_numpy
@@ -17,7 +16,6 @@ from pybounds.graph.evaluator import Evaluation
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.interval import examine
 from pybounds.judge.verdict import Status
-from pybounds.ops.summation import Summation
 
 _SAMPLE = 16
 """The side of the part."""

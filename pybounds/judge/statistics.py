@@ -45,7 +45,7 @@ def bias(actual: Array, reference: Array) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         lean = np.sign(actual - reference)
     differing = np.isfinite(lean) & (lean != 0)
-    lean, root = lean[differing], math.sqrt(max(1, np.count_nonzero(differing)))
+    lean, root = lean[differing], math.sqrt(max(1, int(np.count_nonzero(differing))))
     upward, outward = float(lean.sum()) / root, float((lean * np.sign(reference[differing])).sum()) / root
     if abs(upward) > abs(outward):
         score, direction = abs(upward), "up" if upward > 0 else "down"

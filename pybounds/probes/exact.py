@@ -86,7 +86,7 @@ class Terms:
         product = min(9, max(1, self._capacity // max(1, 2 * min(each, len(first)))))
         turns = min(rounds, _MOST_ROUNDS)
         if self.out and min(self.a.least, self.b.least) >= 0 and self.length > 2**self.out.precision / 9:
-            # Nothing cancels, so a sum must be short for the output to show one term. The rows share the work.
+            # Nothing cancels, so only a short sum shows one term in the output. The rows share the work.
             each, product = min(each, max(1, 2 ** (self.out.precision - 3))), 1
             rounds = math.ceil(len(first) / each)
             turns = min(rounds, _MOST_ROUNDS, max(8, 2 * math.ceil(rounds / self.a.rows)))
@@ -99,7 +99,7 @@ class Terms:
             )
 
     def _filling(self) -> Iterator[Operands]:
-        """The sum climbs to the top of the accumulator in the first half of K, and comes back in the second."""
+        """The sum climbs to the top of the accumulator in the first half of K, and then comes back."""
         if self.length < 2:
             return
         half = self.length // 2
@@ -198,7 +198,7 @@ class Terms:
         signed: bool = False,
         units: tuple[float, float] = (1.0, 1.0),
     ) -> tuple[Array, Array]:
-        """Products of at most `product` at `first`, their opposites at `second`, and small ones at `spare`."""
+        """Products of up to `product` at `first`, their opposites at `second`, small ones at `spare`."""
         negated = 1 if self.b.least < 0 else 0
         # A value too large for its format's precision has no low bits, so some small ones supply them.
         small = self.rng.random(len(first)) < 0.25

@@ -11,7 +11,6 @@ from pybounds.arrays.convert import Array, Device, device_of, to_numpy, to_torch
 from pybounds.errors import UsageError
 from pybounds.probes.layouts import Placement
 
-
 _ALIGNMENT = 256
 
 

@@ -202,7 +202,7 @@ class Planner:
         return Stimulus(name, suggests, self.sizes, arrays)
 
     def _views(self, sharp: Stimulus, ordinary: Stimulus) -> Iterator[Stimulus]:
-        """All the arguments in each kind of view; then each alone, in case one's strides are used for another."""
+        """All the arguments in each kind of view; then each alone, lest one be given another's strides."""
         movable = [name for name, given in self.setup.inputs.items() if given.layout == "any" and given.shape]
         if self.setup.framework == "jax" or not movable:
             return

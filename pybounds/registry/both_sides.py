@@ -113,5 +113,5 @@ def _rearranged(arrays: list[Any], scene: Scene) -> list[Any] | None:
         return [first, spread, *arrays[2:]]
     if scene.elsewhere:
         torch = sys.modules.get("torch")
-        return torch and [torch.empty(x.shape, device="meta") for x in arrays]
+        return [torch.empty(x.shape, device="meta") for x in arrays] if torch else None
     return arrays

@@ -133,7 +133,7 @@ class _Checker:
             self.replaced_log.add(trial, theirs.out)
         if self.entry.risk == Risk.BITWISE_EQUIVALENT and not same_bits(trial.call.out, theirs.out):
             reason = f": there, {theirs.finding.message}" if theirs.finding else ""
-            return f"it is declared bitwise_equivalent, and its bits differ from those of {self.replaced.name}{reason}"
+            return f"it is declared bitwise_equivalent, and differs from {self.replaced.name}{reason}"
         return None
 
     def finish(self, report: Report, save: Save) -> Report:

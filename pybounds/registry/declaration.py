@@ -56,7 +56,7 @@ def declaration(entry: Registration) -> dict[str, Any]:
             "fallback": entry.fallback and entry.related(entry.fallback).name,
             "risk": entry.risk,
             "default": entry.default,
-            "guards": list(map(repr, entry.guards)),
+            "guards": list(map(str, entry.guards)),
             "approval": entry.approval,
         }
     )

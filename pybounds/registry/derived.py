@@ -6,13 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from pybounds.arithmetic.formats import get_format
-from pybounds.arithmetic.rounding import ulp
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.description import Description
 from pybounds.graph.evaluator import Evaluation
 from pybounds.probes.setup import Setup
 from pybounds.probes.values import limits
-from pybounds.proofs.scalars import round_up
 from pybounds.registry.entries import portable
 
 _MONOTONE = ("matmul", "sum", "mean")

@@ -11,7 +11,7 @@ from pybounds.registry.scenes import Arguments, Guard
 
 
 def all_guards(entry: Registration) -> list[Guard]:
-    """Its own, and for a kernel with another to turn to, what its inputs declare: it was checked on no more."""
+    """Its own; and if it has a kernel to turn to, what its inputs declare: it was checked on no more."""
     if entry.fallback is None and entry.replaces is None:
         return list(entry.guards)
     return [*guards.declared_by(entry.setup), *entry.guards]

@@ -62,7 +62,7 @@ def _risks(entry: Registration) -> Iterator[str]:
         yield f"its spec is not that of {replaced.name}"
     if entry.risk == Risk.FLOATING_POINT_REORDER and entry.default:
         for change in looser_arithmetic(declaration(replaced), declaration(entry)):
-            yield f"to be the default, its declaration may be no looser than that of {replaced.name} ({change})"
+            yield f"a default may declare nothing looser than {replaced.name} does ({change})"
 
 
 def _same_result(entry: Registration, replaced: Registration) -> bool:

@@ -17,7 +17,6 @@ from pybounds.registry.guarantees import Claim, Unaudited
 class Problem:
     kernel: str
     rule: str
-    """`stale`, `unaudited`, `duplicate`, `theorem`, `no_bound`, `claim`, `fast_path`, `spec` or `bit_stable_cpu`."""
     message: str
 
 

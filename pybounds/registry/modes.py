@@ -18,7 +18,7 @@ _SET: ContextVar[Mapping[str, Any]] = ContextVar("pybounds_modes", default=Mappi
 def modes(
     *, precision: str | None = None, deterministic: bool | None = None, gradients: bool | None = None
 ) -> Iterator[None]:
-    """Sets what guards see, in any framework. A mode that is not set here is read from torch, if it is loaded."""
+    """Sets what guards see, in any framework. A mode that is not set is read from torch, if loaded."""
     if precision not in (None, *PRECISIONS):
         raise UsageError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
     given = {"precision": precision, "deterministic": deterministic, "gradients": gradients}

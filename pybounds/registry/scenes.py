@@ -53,6 +53,12 @@ class Scene:
 class Guard(ABC):
     """A condition under which a kernel may run."""
 
+    def __str__(self) -> str:
+        given = {name: value for name, value in vars(self).items() if value != ()}
+        parts = [repr(value) for name, value in given.items() if name != "inputs"]
+        parts += [f"inputs={given['inputs']!r}"] if "inputs" in given else []
+        return f"{type(self).__name__}({', '.join(parts)})"
+
     @abstractmethod
     def holds(self, arguments: Arguments) -> bool: ...
 

@@ -71,7 +71,7 @@ def _sum_probes(site: Site) -> Iterator[Probe]:
     if not (length := _length(site)):
         return
     width, mean = Summation.under(site.step.arithmetic).width, site.node.op == "mean"
-    # A mean may scale each term first, so it is not exact. With this few terms, its bound is under one of them.
+    # A mean may scale each term first, so it is not exact. With so few terms, its bound is below one.
     most_terms = 2 ** (width // 2 - 3) if mean else math.inf
     terms = Terms(
         site.rng, length, _side(site, 0, length, site.formats[0]), ONES, width, site.out, max(4, most_terms)
