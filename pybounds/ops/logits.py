@@ -30,6 +30,9 @@ _REVISITS = 2
 _MOST_BLOCKS = 2**14
 """The most blocks that a row is taken to be cut into, unless it is taken key by key."""
 
+_VANISHED = 2**11
+"""The weight of a key this far down is far below the least number of any format."""
+
 _NARROW = 16
 """The keys of a row that spreads no more than this lose little by sharing one gap."""
 
@@ -68,9 +71,12 @@ class Rows:
 
     A row with no finite largest logit is listed in `specials`, and measured as a row of zeros.
     `coarse` says that the rule rounds to a narrow format, which makes it worth measuring each key.
+    `drops` takes keys far down as masked, which suits a result that depends on their weights alone.
     """
 
-    def __init__(self, step: Step, tile: Tile, axes: tuple[int, ...], *, coarse: bool = False) -> None:
+    def __init__(
+        self, step: Step, tile: Tile, axes: tuple[int, ...], *, coarse: bool = False, drops: bool = False
+    ) -> None:
         self.step, self.xp, self.axes, self.coarse = step, step.xp, axes, coarse
         self.x = as_read(step, 0, step.input(0, tile))
         xp, logits = self.xp, self.x.value
@@ -87,8 +93,11 @@ class Rows:
         self.spread = self.max(self.gap)
         self.masked: Array | None = None
         self.count: Array = self.length
-        if not xp.all(self.spread < math.inf):
+        if not xp.all(self.spread < (2 * _VANISHED if drops else math.inf)):
             self.masked = logits == -math.inf
+            if drops:
+                step.assume(f"A key more than {_VANISHED} below its row's maximum has a weight of exactly 0.")
+                self.masked = self.masked | (self.gap > 2 * self._errors.clip(_VANISHED, None))
             self.gap = xp.where(self.masked, 0.0, self.gap)
             self.spread = self.max(self.gap)
             self.count = self.length - self.sum(xp.astype(self.masked, xp.float64))

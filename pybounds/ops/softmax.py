@@ -85,7 +85,7 @@ def _reduced_rows(step: Description) -> Shape:
 
 @primitive("softmax", theorem=_SOFTMAX, error_model="EM-SMX", tile=_whole_rows)
 def _enclose_softmax(step: Step, tile: Tile) -> Enclosure:
-    rows = Rows(step, tile, step.params["axes"], coarse=bool(step.params.get("saved")))
+    rows = Rows(step, tile, step.params["axes"], coarse=bool(step.params.get("saved")), drops=True)
     value = rows.weights / rows.total
     own = {f"{name}_{unit}": getattr(step.reference, unit) for name in _RECOVERY for unit in ("u", "eta")}
     size = step.rule("PyBounds.softmax_size").bound(reference=value, **rows.reference, **own)
@@ -107,7 +107,7 @@ def _enclose_log_softmax(step: Step, tile: Tile) -> Enclosure:
     if rows.masked is not None:
         value = choose(step, rows.masked, -math.inf, value)
     return rows.settle(
-        rows.logarithm(value, rows.budget(_LOG_SOFTMAX)),
+        rows.logarithm(value, rows.budget(_LOG_SOFTMAX, gap=rows.kernel["gap"])),
         spoiled=lambda special: choose(step, rows.vanishing(special), -math.inf, math.nan),
         masked=math.nan,
     )
@@ -119,7 +119,8 @@ def _enclose_logsumexp(step: Step, tile: Tile) -> Enclosure:
     if any(shape[axis] == 0 for axis in axes):
         return Enclosure(step.array(-math.inf))
     parts = iter(part for at, part in enumerate(tile) if len(tile) < len(shape) or at not in axes)
-    rows = Rows(step, tuple(slice(0, n) if at in axes else next(parts) for at, n in enumerate(shape)), axes)
+    whole = tuple(slice(0, size) if at in axes else next(parts) for at, size in enumerate(shape))
+    rows = Rows(step, whole, axes, drops=True)
     found = rows.settle(
         rows.logarithm(rows.top + rows.log_total, rows.budget(_LOGSUMEXP)),
         spoiled=lambda special: choose(step, special.infinite, math.inf, math.nan),

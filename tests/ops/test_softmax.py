@@ -64,12 +64,19 @@ def descriptions(x, target, smoothing):
     return [pb.softmax(x), pb.log_softmax(x), pb.logsumexp(x), loss]
 
 
+def vanished(x):
+    """No kernel holds so small a probability."""
+    return x if abs(x) > mpmath.exp(-2048) else 0
+
+
 def assert_enclosed(results, described):
     for held, description in zip(results, described, strict=True):
         values, budgets = map(np.ravel, enclose(description, profile="cpu"))
         assert np.isfinite(budgets).all()
         with mpmath.workprec(200):
-            assert all(abs(h - mpmath.mpf(v)) <= b for h, v, b in zip(held, values, budgets, strict=True))
+            assert all(
+                abs(vanished(h) - mpmath.mpf(v)) <= b for h, v, b in zip(held, values, budgets, strict=True)
+            )
 
 
 rows = st.builds(
@@ -107,9 +114,11 @@ def test_errors_in_the_logits_are_carried(row, size, seed):
     assert_enclosed(exact_results(moved.tolist(), 0, 0), descriptions(pb.tensor(row, error=error), 0, 0))
 
 
-def test_the_bound_is_relative_and_masked_keys_cost_nothing():
-    x = np.full((1, 100_000), -INF, np.float32)
+@pytest.mark.parametrize("mask", [-INF, -1e4, np.finfo(np.float32).min])
+def test_the_bound_is_relative_and_masked_keys_cost_nothing(mask):
+    x = np.full((1, 100_000), mask, np.float32)
     x[0, [5, 70, 900]] = 0, -3, -60
+    assert enclose(pb.log_softmax(x[:, :9]), profile="cpu")[1][0, 5] < 1e-5
     value, budget = enclose(pb.softmax(x), profile="cpu")
     assert np.count_nonzero(budget) == 3
     assert (budget <= [4e-5] * value).all()

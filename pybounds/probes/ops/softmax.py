@@ -35,7 +35,7 @@ class _Logits:
         smoothed = site.node.op == "cross_entropy" and params["label_smoothing"]
         self.masks = bool(format and format.has_infinity and low <= -format.max_finite and not smoothed)
         self.centre = 0.0 if self.masks or smoothed else min(high - 4, max(low + _VANISHING, 0))
-        self.dead = -math.inf if self.masks else max(low - self.centre, -_SOME if smoothed else -_VANISHING)
+        self.dead = -math.inf if self.masks else max(low - self.centre, -_SOME if smoothed else -(2.0**13))
 
     def normal(self, width: int | None = None) -> Array:
         return self.rng.standard_normal((self.count, min(width or self.length, self.length)))
