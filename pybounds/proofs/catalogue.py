@@ -36,8 +36,7 @@ def page(error_models: Mapping[str, Mapping[str, Any]], models: Mapping[str, Any
     for error_model, theorems in sorted(error_models.items()):
         rows = []
         for name, theorem in sorted(theorems.items(), key=lambda item: (item[1]["kind"] != "rule", item[0])):
-            link = f"[`{short(name)}`](../{source_of(theorem['module'])})"
-            rows.append((link, theorem["kind"], summary(theorem)))
+            rows.append((_link(name, theorem), theorem["kind"], summary(theorem)))
             for assumption in theorem["assumes"]:
                 relying[assumption].append(name)
         sections += [f"## {error_model}", _table(("Theorem", "Kind", "What it says"), rows)]
@@ -47,7 +46,7 @@ def page(error_models: Mapping[str, Mapping[str, Any]], models: Mapping[str, Any
         _table(
             ("Model", "What it allows", "Witnesses"),
             (
-                (_names([name]), summary(model), _names(model["witnesses"]))
+                (_link(name, model), summary(model), _names(model["witnesses"]))
                 for name, model in sorted(models.items())
             ),
         ),
@@ -58,6 +57,10 @@ def page(error_models: Mapping[str, Mapping[str, Any]], models: Mapping[str, Any
         ),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _link(name: str, entry: Mapping[str, Any]) -> str:
+    return f"[`{short(name)}`](../{source_of(entry['module'])})"
 
 
 def _names(names: Iterable[str]) -> str:

@@ -37,7 +37,8 @@ def find(proofs: Proofs, query: str) -> list[str]:
 def describe(proofs: Proofs, name: str, *, latex: bool = False) -> dict[str, Any]:
     """The exported entry `name`, with its formulas written out under `symbolic`."""
     if name in proofs.models:
-        return {"name": name, "kind": "model", **proofs.models[name]}
+        model = proofs.models[name]
+        return {"name": name, "kind": "model", **model, "source": source_of(model["module"])}
 
     def equation(called: str) -> str:
         definition = proofs.formulas[called]

@@ -40,7 +40,8 @@ def test_assumptions_side_conditions_and_called_formulas_are_shown():
 
 
 def test_models_and_formulas_are_found_by_the_end_of_their_names():
-    assert "Witnesses\n" in explain("Rounds")
+    assert "(model, lean/PyBounds/Model/Rounder.lean)" in explain("Rounds")
+    assert "PyBounds.Rounder.Rounds.refl" in explain("Rounds").partition("Witnesses")[2]
     assert r"\frac{n \cdot u}{- n \cdot u + 1}" in explain("gamma", "--latex")
 
 

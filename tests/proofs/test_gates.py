@@ -68,7 +68,9 @@ run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const
     replace(checkout.rules, "namespace PyBounds", "import Lean\nnamespace PyBounds")
     result = checkout.run("export")
     assert result.exit_code == 0, result.output
-    result = checkout.run("verify")
+    # A clean build must not depend on this.
+    (checkout.root / ".lake/build/lib/lean/PyBounds/Rules.olean").write_bytes(b"damaged")
+    result = checkout.run("verify", "--clean")
     assert result.exit_code == 3
     assert "the kernel rejects" in result.output
     assert "PyBounds.Rules" in result.output

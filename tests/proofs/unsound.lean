@@ -99,3 +99,6 @@ class Lucky : Prop where out : False
 
 -- refused: nothing shows that the model `PyBounds.Impossible` can be met
 @[rule "EM-FLT"] theorem empty_model (kernel : Impossible x y) : |y - x| ≤ 0 := by grind [Impossible]
+
+-- refused: nothing shows that the model `PyBounds.Impossible` can be met
+@[fact "EM-FLT"] theorem fact_of_an_empty_model (kernel : Impossible x y) : y = x := by grind [Impossible]

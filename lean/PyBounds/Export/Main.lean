@@ -42,6 +42,11 @@ private def witnessed (env : Environment) (witnesses : Array (Name × ConstantIn
     if concludes model witness.type && (assumedModels env witness.type).all known.contains then some model
     else none
 
+private def checkWitnessed (met : Array Name) (info : ConstantInfo) : MetaM Unit := do
+  if let some model := (assumedModels (← getEnv) info.type).find? (!met.contains ·) then
+    throwError "nothing shows that the model `{model}` can be met. Prove that something concrete meets it, \
+      assuming only models that have witnesses, and tag that theorem @[witness {model}]"
+
 private def doc (name : Name) : MetaM String :=
   return ((← findDocString? (← getEnv) name).getD "").trimAscii.toString
 
@@ -93,16 +98,16 @@ private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name
       throwError "a @[witness {model}] must be a theorem that concludes `{model} …`"
   if let some errorModel := ruleAttribute.getParam? env name then
     let rule ← readRule name certified
-    if let some model := (assumedModels env info.type).find? (!met.contains ·) then
-      throwError "nothing shows that the model `{model}` can be met. Prove that something concrete meets it, \
-        assuming only models that have witnesses, and tag that theorem @[witness {model}]"
+    checkWitnessed met info
     return entry errorModel (← theoremJson module name "rule" rule)
   if let some errorModel := factAttribute.getParam? env name then
+    checkWitnessed met info
     return entry errorModel (← theoremJson module name "fact" {})
   if formulaAttribute.hasTag env name then return entry "formulas" (← formulaJson name certified)
   if modelAttribute.hasTag env name then
     let own := ((witnesses.filter (·.1 == name)).map (·.2.name)).qsort Name.lt
-    return entry "models" (json% { doc: $(← doc name), definition: $(← definition name), witnesses: $own })
+    return entry "models" (json% {
+      doc: $(← doc name), "module": $module, definition: $(← definition name), witnesses: $own })
   return #[]
 
 /-- Prints the project's modules, the artifacts' entries and every problem found. The quotations in the
