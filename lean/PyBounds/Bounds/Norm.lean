@@ -61,32 +61,56 @@ noncomputable def normScale (ks : List ι) (x : ι → Real) (centre eps : Real)
   · have : |y - x' * w' * r'| ≤ _ := kernel.error_le low high magnitude all.gain_le
     grind
 
-/-- The bound of `layer_norm`. A `size` is that of an exact value, and `centred` is that of `x - mean`. -/
-@[formula] def layerNormBound {K : Type} [OField K]
-    (cost floor scale scale_error centred x_size x_error mean_size mean_error w_size w_error b_size b_error : K) : K :=
-  productCarry (centred * scale) (productCarry centred (x_error + mean_error) scale scale_error) w_size w_error + b_error +
-    expansionCost cost floor
-      ((x_size + x_error + (mean_size + mean_error)) * (scale + scale_error) * (w_size + w_error) + (b_size + b_error))
-      ((greater 1 (x_size + x_error) + greater 1 (mean_size + mean_error)) * greater 1 (scale + scale_error) *
-        greater 1 (w_size + w_error) + greater 1 (b_size + b_error))
+/-- The bound of `layer_norm` without underflow. A `size` is that of an exact value, and `centred` is that of
+`x - mean`, so `|x| + |mean|` is at most `centred + 2 mean_size`. -/
+@[formula] def layerNormError {K : Type} [OField K]
+    (cost scale scale_error centred x_error mean_size mean_error w_size w_error b_size b_error : K) : K :=
+  (centred * (scale_error + cost * (scale + scale_error)) +
+      (x_error + mean_error + cost * (2 * mean_size + x_error + mean_error)) * (scale + scale_error)) * (w_size + w_error) +
+    centred * scale * w_error + (b_error + cost * (b_size + b_error))
+
+/-- Adds the allowance for underflow to an `error` that is zero only if every monomial is. -/
+@[formula] def withUnderflow {K : Type} [OField K] (cost floor gain error : K) : K :=
+  if error ≤ 0 then 0 else error + cost * (1 + cost) * floor * gain
+
+private theorem with_underflow {p : Expansion Real} {exact size carried magnitude gain cost error : Real}
+    (tracks : Tracks p exact size carried magnitude gain) (kernel : Computes floor cost p y) (low : 0 ≤ floor)
+    (high : floor ≤ 1) (rounds : 0 < cost) (herror : error = carried + cost * magnitude) :
+    |y - exact| ≤ withUnderflow cost floor gain error := by
+  have bound := tracks.computed kernel low high
+  have := le_trans (abs_nonneg _) tracks.error_le; have := @mul_pos _ _ cost magnitude rounds
+  have m0 := le_trans tracks.magnitude_nonneg tracks.magnitude_le
+  have := mul_nonneg (le_of_lt rounds) m0
+  have := mul_nonneg (mul_nonneg (mul_nonneg (le_of_lt rounds) (b := 1 + cost) (by grind)) low)
+    (le_trans tracks.gain_nonneg tracks.gain_le)
+  unfold expansionCost at bound; unfold withUnderflow; grind
 
 /-- `(x - mean) w / √(variance + eps) + b` in any arrangement, such as `x * r - mean * r`. -/
 @[rule "EM-NORM"] theorem layer_norm {i : ι}
-    {m' b b' centred x_size x_error mean_size mean_error w_size w_error b_size b_error : Real}
+    {m' b b' centred x_error mean_size mean_error w_size w_error b_size b_error x_peak w_peak b_peak : Real}
     (statistics : Normalises u v division root floor count eps total r')
     (kernel : Computes floor (inSteps u v 4) ((.of x' - .of m') * .of r' * .of w' + .of b') y)
     (hcount : count = ks.length) (hbelow : deviations ks x - total ≤ below) (habove : total - deviations ks x ≤ above)
     (hleast : least ≤ deviations ks x / ks.length + eps) (hscale : |normScale ks x (meanOver ks x) eps| ≤ scale)
-    (hcentred : |x i - meanOver ks x| ≤ centred) (hx : |x' - x i| ≤ x_error ∧ |x i| ≤ x_size)
+    (hcentred : |x i - meanOver ks x| ≤ centred) (hx : |x' - x i| ≤ x_error)
     (hmean : |m' - meanOver ks x| ≤ mean_error ∧ |meanOver ks x| ≤ mean_size)
     (hw : |w' - w| ≤ w_error ∧ |w| ≤ w_size) (hb : |b' - b| ≤ b_error ∧ |b| ≤ b_size)
+    (hpeak : |x'| ≤ x_peak ∧ |w'| ≤ w_peak ∧ |b'| ≤ b_peak) (rounds : 0 < inSteps u v 4)
     (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
     (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
-    |y - ((x i - meanOver ks x) * normScale ks x (meanOver ks x) eps * w + b)| ≤ layerNormBound (inSteps u v 4) floor scale
-      (scaleError u v division root floor least below above count * scale)
-      centred x_size x_error mean_size mean_error w_size w_error b_size b_error :=
+    |y - ((x i - meanOver ks x) * normScale ks x (meanOver ks x) eps * w + b)| ≤
+      let scale_error := scaleError u v division root floor least below above count * scale
+      withUnderflow (inSteps u v 4) floor
+        ((greater 1 x_peak + greater 1 (mean_size + mean_error)) * greater 1 (scale + scale_error) * greater 1 w_peak +
+          greater 1 b_peak)
+        (layerNormError (inSteps u v 4) scale scale_error centred x_error mean_size mean_error w_size w_error b_size b_error) := by
   have R := Tracks.operand (norm_scale statistics hcount hbelow habove hleast hscale signs small) hscale
-  have D := ((Tracks.operand hx.1 hx.2).sub (.operand hmean.1 hmean.2)).resize hcentred
-  (((D.mul R).mul (.operand hw.1 hw.2)).add (.operand hb.1 hb.2)).computed kernel signs.2.2.2.2.2.2.2.2 small.1
+  have low := signs.2.2.2.2.2.2.2.2; have high := small.1
+  clear signs small hleast hbelow habove
+  have X := Tracks.of (s := centred + mean_size) hx (by have := abs_le_add (x i) (meanOver ks x); have := hmean.2; grind) hpeak.1
+  have D := (X.sub (.operand hmean.1 hmean.2)).resize hcentred
+  refine with_underflow (((D.mul R).mul (.of hw.1 hw.2 hpeak.2.1)).add (.of hb.1 hb.2 hpeak.2.2)) kernel low high rounds ?_
+  clear hcentred hx hmean hw hb hpeak hscale rounds
+  unfold layerNormError productCarry; grind
 
 end PyBounds

@@ -22,9 +22,10 @@ by the square root is to multiply by such an `r`. -/
 
 variable {K : Type} [OField K]
 
-/-- The relative error of a monomial in a norm's gradient, which passes through a sum of `terms` nonzeros. -/
-@[formula] def normGradientCost (u v division : K) (terms : Nat) : K :=
-  compound (compound division (growth u (terms + 12))) (growth v 8)
+/-- The relative error of a monomial in a norm's gradient, which meets one sum along the row, a division
+and up to twelve other roundings, eight of them to a narrower format. -/
+@[formula] def normGradientCost (u v division sum_relative : K) : K :=
+  compound (compound sum_relative division) (compound (growth u 12) (growth v 8))
 
 /-- `r h - r³ x Σ h x / n` with `h = g w`: the gradient of `rms_norm` at `i`, where `r` is the saved scale. -/
 def rmsNormGradient (ks : List ι) (x w g : ι → K) (r : K) (i : ι) : Expansion K :=

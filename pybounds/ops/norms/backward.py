@@ -11,9 +11,10 @@ from pybounds.graph.registry import primitive
 from pybounds.graph.tiles import Tile
 from pybounds.ops.expansion import peak, with_overflow
 from pybounds.ops.norms.forward import product_size, row_tiles, settled
-from pybounds.ops.norms.machine import checker, kernel, plus, row_total
+from pybounds.ops.norms.machine import Machine, checker, kernel, plus, row_total
 from pybounds.ops.norms.statistics import about_mean, about_zero, nonzeros
-from pybounds.ops.operands import at_least, choose, read_operands
+from pybounds.ops.operands import choose, read_operands
+from pybounds.ops.summation import Count
 
 
 def input_gradient(norm: Description, grad: Description) -> Description:
@@ -31,15 +32,9 @@ def _total(step: Step, sizes: Array, like: Array) -> Array:
     return row_total(step, step.xp.broadcast_to(step.array(sizes), like.shape))
 
 
-def _units(step: Step, terms: Any) -> dict[str, Any]:
-    """Partial sums in a narrower format count among the inner roundings."""
-    machine = kernel(step)
-    units, partials, depth = dict(machine.units), machine.summation.partials, machine.summation.depth
-    if partials:
-        units |= {"v": max(units["v"], partials.u), "floor": max(units["floor"], partials.eta / partials.u)}
-    if depth and not machine.summation.interval:
-        terms = min(terms, depth) if isinstance(terms, int) else terms.clip(None, depth)
-    return units | {"terms": terms}
+def _units(machine: Machine, terms: Count) -> dict[str, Any]:
+    units = machine.units | {"sum_relative": machine.adding(terms)["sum_relative"]}
+    return units | {"floor": max(units["floor"], *(each.eta / each.u for each in machine.summation.rounders))}
 
 
 @primitive("rms_norm_gradient", theorem="PyBounds.rms_norm_gradient", error_model="EM-NORM", tile=row_tiles)
@@ -55,7 +50,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
 
     h, h_size = grad.value * weight.value, product_size(step, grad.value, weight.value)
     h_error = _carried(step, abs(grad.value), grad.budget, abs(weight.value), weight.budget)
-    d_size = plus(at_least(abs(found.centred)), found.checker.mean)
+    d_size = abs(x.value) if found.sizes is None else found.sizes
     dot, total = xp.vecdot(h, found.centred)[..., None], xp.sum(h, axis=-1, keepdims=True)
     value = (
         scale * (h - total / count if centres else h) - (scale * scale * scale * dot / count) * found.centred
@@ -75,7 +70,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
             }
         return known
 
-    reference = own.units | machine_variables(0.0, 0.0, found.checker.mean) | {"terms": count}
+    reference = _units(own, count) | machine_variables(0.0, 0.0, found.checker.mean)
     reference["scale_error"] = scale_rule.bound(**variables | differing)
     # The exact sums are within the checker's own error of its sums.
     own_error = own.sum_error(reference["dot_reach"], count, steps=3)
@@ -93,7 +88,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
     }
     budget = step.budget(
         f"PyBounds.{step.node.op}",
-        **_units(step, nonzeros(step, Enclosure(h_size, h_error))),
+        **_units(kernel(step), nonzeros(step, Enclosure(h_size, h_error))),
         **machine_variables(h_error, x.budget, found.kernel.mean),
         **sizes,
         **peaks,

@@ -15,7 +15,7 @@ from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.expansion import peak, with_overflow, with_specials
 from pybounds.ops.norms.machine import plus
 from pybounds.ops.norms.statistics import Statistics, about_mean, about_zero
-from pybounds.ops.operands import at_least, choose, common_shape, read_operands
+from pybounds.ops.operands import choose, common_shape, read_operands
 
 _ELEMENTS = 2**18
 """A tile's rules cost about as much as a few passes over so many elements."""
@@ -121,9 +121,11 @@ def _enclose_layer_norm(step: Step, tile: Tile) -> Enclosure:
     budget = step.budget(
         "PyBounds.layer_norm",
         **variables,
-        **{f"{name}_size": abs(each.value) for name, each in named.items()},
         **{f"{name}_error": each.budget for name, each in named.items()},
-        centred=plus(at_least(abs(found.centred)), found.checker.mean),
+        **{f"{name}_size": abs(named[name].value) for name in "wb"},
+        **{f"{name}_peak": peak(step, named[name]) for name in "wb"},
+        x_peak=found.peak,
+        centred=found.sizes,
         mean_size=plus(abs(found.mean), found.checker.mean),
         mean_error=found.kernel.mean,
         reference=reference | {"mean_error": found.checker.mean} | {f"{name}_error": 0 for name in named},

@@ -36,6 +36,13 @@ class Machine:
         variables = self.units | {"division": 0} | cost | self.adding(terms)
         return self.step.rule("PyBounds.norm_sum").bound(total=total, count=terms, **variables)
 
+    def shortfall(self, total: Array, short: Array, terms: Count, **cost: Any) -> Array:
+        """How far that sum may be below the exact one, if its terms total up to `short` less."""
+        variables = self.units | {"division": 0} | cost | self.adding(terms)
+        return self.step.rule("PyBounds.norm_sum_below").bound(
+            total=total, short=short, count=terms, **variables
+        )
+
     def average_error(self, mass: Array, terms: Count, count: int) -> Array:
         rule = self.step.rule("PyBounds.norm_average")
         return rule.bound(total=mass, count=count, **self.adding(terms))

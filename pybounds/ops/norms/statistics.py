@@ -1,14 +1,14 @@
 """A row's mean and scale, and how far a kernel's may be from them. Each is an array with one entry a row."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from pybounds.arrays.convert import Array
+from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.ops.expansion import largest_inner
-from pybounds.ops.norms.machine import checker, kernel, plus, row_total, upper
+from pybounds.ops.norms.machine import Machine, checker, kernel, plus, row_total, upper
 from pybounds.ops.operands import at_least, at_most
 from pybounds.ops.summation import Count
 
@@ -32,14 +32,14 @@ class Statistics:
     mean: Array
     total: Array
     """The checker's sum of squares."""
-    squares: Array
-    """At least the exact one."""
     peak: Array
     """At least each magnitude that the kernel holds."""
     kernel: Errors
     checker: Errors
     overflow: Array
     """Where the kernel's statistics may overflow, after which it can give any number."""
+    sizes: Array | None = None
+    """At least each element's distance from the exact mean, where one was subtracted."""
 
     def scale(self, step: Step) -> Array:
         return 1 / step.xp.sqrt(self.total / self.centred.shape[-1] + step.params["eps"])
@@ -83,36 +83,39 @@ def about_zero(step: Step, x: Enclosure) -> Statistics:
     carried = 0.0 if x.exact else _carried(step, "squares", abs(x.value), x)
     held = plus(squares, carried)
     error = plus(kernel(step).sum_error(held, nonzeros(step, x), steps=_SQUARE), carried)
-    overflow = ~(held + error + step.params["eps"] < _largest(step))
+    overflow = held + error + step.params["eps"] >= _largest(step)
     peak = at_least(at_least(xp.sqrt(held)))
-    return Statistics(x.value, 0.0, total, squares, peak, Errors(error, error), Errors(own, own), overflow)
+    return Statistics(x.value, 0.0, total, peak, Errors(error, error), Errors(own, own), overflow)
 
 
-def _two_pass(step: Step, machine: Any, squares: Array, mean_error: Array, count: int) -> tuple[Array, Array]:
-    excess = step.rule("PyBounds.two_pass_above").bound(count=count, mean_error=mean_error)
-    rounding = machine.sum_error(plus(squares, excess), count, steps=_DEVIATION)
-    return rounding, plus(excess, rounding)
-
-
-def _spread(step: Step, x: Array, sizes: Array, low: Array, high: Array) -> Array:
-    """At least `Σ |x - centre|`, for the best of three centres. An end suits a constant row with outliers."""
-    totals = [row_total(step, part) for part in (sizes, x - low, high - x)]
-    return at_least(step.xp.minimum(totals[0], step.xp.minimum(totals[1], totals[2])))
+def _two_pass(machine: Machine, squares: Array, mean_error: Array, count: int) -> Errors:
+    excess = machine.step.rule("PyBounds.two_pass_above").bound(count=count, mean_error=mean_error)
+    below = machine.shortfall(squares, 0, count, steps=_DEVIATION)
+    above = plus(excess, machine.sum_error(plus(squares, excess), count, steps=_DEVIATION))
+    return Errors(below, above, mean_error)
 
 
 def _welford(step: Step, count: int, squares: Array, **row: Array) -> Errors:
     machine = kernel(step, inner=False)
     shared = {name: machine.units[name] for name in ("u", "division", "floor")} | {"count": count}
+    if not step.rule("PyBounds.welford_mean").holds(**shared):
+        raise Refusal(
+            f"layer_norm: Welford's method has no bound for {count} elements in {step.arithmetic.acc.name}. "
+            "If the kernel takes the mean first and the deviations after, say variance='two_pass'."
+        )
     deviation = at_least(at_least(step.xp.sqrt(at_least(squares / count))))
     below, above = (
         step.rule(f"PyBounds.welford_{side}").bound(deviation=deviation, **shared, **row)
         for side in ("below", "above")
     )
     # Blocks of two or more add a merge to their own terms, and a count can amplify an underflow.
+    terms = count + count // 2
     cost = {"steps": _INCREMENT, "division": shared["division"], "floor": shared["floor"] * count}
-    rounding = machine.sum_error(plus(squares, above), count + count // 2, **cost)
-    mean = step.rule("PyBounds.welford_mean").bound(total=row["total"], **shared)
-    return Errors(plus(below, rounding), plus(above, rounding), mean)
+    return Errors(
+        machine.shortfall(squares, below, terms, **cost),
+        plus(above, machine.sum_error(plus(squares, above), terms, **cost)),
+        step.rule("PyBounds.welford_mean").bound(total=row["total"], **shared),
+    )
 
 
 def about_mean(step: Step, x: Enclosure) -> Statistics:
@@ -120,38 +123,38 @@ def about_mean(step: Step, x: Enclosure) -> Statistics:
     xp, count, terms = step.xp, x.value.shape[-1], nonzeros(step, x)
     mean = xp.sum(x.value, axis=-1, keepdims=True) / count
     centred, mass = x.value - mean, row_total(step, abs(x.value))
-    total = xp.vecdot(centred, centred)[..., None]
+    distances, total = abs(centred), xp.vecdot(centred, centred)[..., None]
     # The squares are least about the exact mean, so these are no less. Each factor was rounded once.
     squares = at_least(at_least(upper(step, total, count)))
     own = checker(step)
     own_mean = own.mean_error(own.average_error(mass, terms, count), at_least(mass / count))
-    own_errors = Errors(*_two_pass(step, own, squares, own_mean, count), own_mean)
+    own_errors, sizes = _two_pass(own, squares, own_mean, count), plus(at_least(distances), own_mean)
 
     moved = carried = shift = slack = 0.0
     if not x.exact:
         errors = xp.broadcast_to(step.array(x.budget), x.value.shape)
         moved, slack = row_total(step, errors), xp.max(errors, axis=-1, keepdims=True)
         shift = step.rule("PyBounds.mean_carry").bound(total=moved, count=count)
-        carried = _carried(step, "deviations", plus(at_least(abs(centred)), own_mean), x)
+        carried = _carried(step, "deviations", sizes, x)
     low, high = xp.min(x.value, axis=-1, keepdims=True), xp.max(x.value, axis=-1, keepdims=True)
     held, held_mass, peak = plus(squares, carried), plus(mass, moved), plus(xp.maximum(-low, high), slack)
 
-    machine = kernel(step)
-    average = machine.average_error(held_mass, terms, count)
+    machine, welford = kernel(step), Errors(0.0, 0.0)
     if step.params["variance"] == "any":
-        spread = plus(_spread(step, x.value, abs(centred), low, high), moved)
+        # The distances from the mean or from an end, which suits a constant row with outliers.
+        end = plus(at_least(xp.minimum(abs(mean - low), abs(high - mean))), own_mean)
+        spread = plus(at_least(xp.minimum(row_total(step, distances), count * end)), moved)
         welford = _welford(step, count, held, total=held_mass, peak=peak, spread=spread)
-        average = xp.maximum(step.array(average), step.array(welford.mean))
-    mean_error = machine.mean_error(average, plus(abs(mean), own_mean, shift))
-    below, above = _two_pass(step, machine, held, mean_error, count)
-    overflow = ~(xp.maximum(held + above + step.params["eps"], held_mass) < _largest(step))
+    average = _worse(step, machine.average_error(held_mass, terms, count), welford.mean)
+    found = _two_pass(machine, held, machine.mean_error(average, plus(abs(mean), own_mean, shift)), count)
+    below, above = _worse(step, found.below, welford.below), _worse(step, found.above, welford.above)
+
+    overflow = xp.maximum(held + found.above + step.params["eps"], held_mass) >= _largest(step)
     if step.params["variance"] == "any":
-        below, above = (
-            xp.maximum(below, step.array(welford.below)),
-            xp.maximum(above, step.array(welford.above)),
-        )
-        overflow |= ~(count * (high - low + 2 * (slack + mean_error)) ** 2 < step.arithmetic.acc.max_finite)
-    errors = Errors(plus(below, carried), plus(above, carried), plus(mean_error, shift))
-    return Statistics(
-        centred, mean, total, squares, peak, errors, own_errors, overflow & (mean_error < math.inf)
-    )
+        overflow |= count * (high - low + 2 * (slack + found.mean)) ** 2 >= step.arithmetic.acc.max_finite
+    errors = Errors(plus(below, carried), plus(above, carried), plus(found.mean, shift))
+    return Statistics(centred, mean, total, peak, errors, own_errors, overflow, sizes)
+
+
+def _worse(step: Step, first: Array, second: Array) -> Array:
+    return step.xp.maximum(step.array(first), step.array(second))

@@ -7,8 +7,8 @@ A primed variable is what the kernel holds, the saved mean and scale included. W
 of the kernel's operands from it, and `reach` the magnitudes of its monomials. -/
 namespace PyBounds
 open Std Expansion
-variable {K : Type} [OField K] {ι : Type} {ks : List ι} {i : ι} {x x' w w' g g' : ι → K} {count terms : Nat}
-  {u v division floor r r' m m' y scale scale_error x_peak w_peak g_peak h_size h_error d_size d_error
+variable {K : Type} [OField K] {ι : Type} {ks : List ι} {i : ι} {x x' w w' g g' : ι → K} {count : Nat}
+  {u v division sum_relative floor r r' m m' y scale scale_error x_peak w_peak g_peak h_size h_error d_size d_error
     dot_size dot_error dot_reach : K}
 
 /-- What `r³ d dot / n` inherits from its operands. -/
@@ -32,7 +32,7 @@ private theorem share_tracks (hcount : count = ks.length) (hi : i ∈ ks) :
 
 /-- `r h - r³ x Σ h x / n`. -/
 @[rule "EM-NORM"] theorem rms_norm_gradient
-    (kernel : Computes floor (normGradientCost u v division terms) (rmsNormGradient ks x' w' g' r' i) y)
+    (kernel : Computes floor (normGradientCost u v division sum_relative) (rmsNormGradient ks x' w' g' r' i) y)
     (hi : i ∈ ks) (hcount : count = ks.length) (hr : |r' - r| ≤ scale_error ∧ |r| ≤ scale)
     (hh : |g' i * w' i - g i * w i| ≤ h_error ∧ |g i * w i| ≤ h_size) (hd : |x' i - x i| ≤ d_error ∧ |x i| ≤ d_size)
     (hdot : |sumOver ks (fun k => g' k * w' k * x' k) - sumOver ks fun k => g k * w k * x k| ≤ dot_error ∧
@@ -40,7 +40,7 @@ private theorem share_tracks (hcount : count = ks.length) (hi : i ∈ ks) :
     (hpeak : ∀ k ∈ ks, |x' k| ≤ x_peak ∧ |w' k| ≤ w_peak ∧ |g' k| ≤ g_peak) (low : 0 ≤ floor) (high : floor ≤ 1) :
     |y - (r * (g i * w i) - r * r * r * (1 / ks.length) * (sumOver ks fun k => g k * w k * x k) * x i)| ≤
       productCarry scale scale_error h_size h_error + correctionCarry scale scale_error dot_size dot_error d_size d_error count +
-      expansionCost (normGradientCost u v division terms) floor
+      expansionCost (normGradientCost u v division sum_relative) floor
         ((scale + scale_error) * (h_size + h_error) + correction (scale + scale_error) (1 / count) dot_reach (d_size + d_error))
         (greater 1 (scale + scale_error) * (greater 1 g_peak * greater 1 w_peak) + correction (greater 1 (scale + scale_error)) 1
           (count * (greater 1 g_peak * greater 1 w_peak * greater 1 x_peak)) (greater 1 x_peak)) :=
@@ -52,7 +52,7 @@ private theorem share_tracks (hcount : count = ks.length) (hi : i ∈ ks) :
 
 /-- `r (h - Σ h / n) - r³ d Σ h d / n`. -/
 @[rule "EM-NORM"] theorem layer_norm_gradient {d_reach sum_size sum_error sum_reach : K}
-    (kernel : Computes floor (normGradientCost u v division terms) (layerNormGradient ks x' w' g' m' r' i) y)
+    (kernel : Computes floor (normGradientCost u v division sum_relative) (layerNormGradient ks x' w' g' m' r' i) y)
     (hi : i ∈ ks) (hcount : count = ks.length) (hr : |r' - r| ≤ scale_error ∧ |r| ≤ scale)
     (hh : |g' i * w' i - g i * w i| ≤ h_error ∧ |g i * w i| ≤ h_size)
     (hd : |(x' i - m') - (x i - m)| ≤ d_error ∧ |x i - m| ≤ d_size ∧ |x' i| + |m'| ≤ d_reach)
@@ -67,7 +67,7 @@ private theorem share_tracks (hcount : count = ks.length) (hi : i ∈ ks) :
         r * r * r * (1 / ks.length) * (sumOver ks fun k => g k * w k * (x k - m)) * (x i - m))| ≤
       productCarry scale scale_error (h_size + 1 / count * sum_size) (h_error + productCarry (1 / (count : K)) 0 sum_size sum_error) +
       correctionCarry scale scale_error dot_size dot_error d_size d_error count +
-      expansionCost (normGradientCost u v division terms) floor
+      expansionCost (normGradientCost u v division sum_relative) floor
         ((scale + scale_error) * (h_size + h_error + 1 / count * sum_reach) +
           correction (scale + scale_error) (1 / count) dot_reach d_reach)
         (greater 1 (scale + scale_error) *

@@ -44,6 +44,27 @@ variable {K : Type} [OField K] {ι : Type} {ks : List ι} {x x' e size : ι → 
   have := abs_sub_le computed (sumOver ks term') (sumOver ks term)
   unfold afterSum; clear terms; grind
 
+/-- Where no term is negative and their exact sum falls short of `squares` by at most `short`, the computed sum
+falls short by the error for `squares`, however much greater the terms are. -/
+@[rule "EM-NORM"] theorem norm_sum_below {s : Summation} {term term' : ι → K}
+    {computed sum_relative sum_absolute squares short : K}
+    (terms : ∀ k ∈ ks, Perturbs (compound division (inSteps u v steps)) floor |term k| (term' k))
+    (kernel : Sums s ks term' computed) (hcount : ks.length ≤ count)
+    (hrelative : s.scalar.relative count ≤ sum_relative) (habsolute : s.scalar.absolute count ≤ sum_absolute)
+    (hshort : squares - (sumOver ks fun k => |term k|) ≤ short) (htotal : squares ≤ total)
+    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ floor) (more : 0 ≤ short ∧ 0 ≤ sum_relative)
+    (small : compound (compound division (inSteps u v steps)) sum_relative ≤ 1) :
+    squares - computed ≤ short +
+      afterSum sum_relative sum_absolute total (compound division (inSteps u v steps) * (total + count * floor)) := by
+  have error := (abs_le.1 (norm_sum terms kernel hcount hrelative habsolute
+    (le_of_eq (sumOver_congr fun k _ => abs_of_nonneg (abs_nonneg (term k)))) signs)).1
+  have share := compound_nonneg (a := compound division (inSteps u v steps))
+    (compound_nonneg signs.2.2.1 (growth_nonneg (compound_nonneg signs.1 signs.2.1) _)) more.2
+  clear terms; generalize compound division (inSteps u v steps) = ρ at *
+  have := mul_le_mul_left hshort (c := 1 - compound ρ sum_relative) (by grind)
+  have := mul_le_mul_left htotal share; have := mul_nonneg share more.1
+  unfold afterSum compound at *; grind
+
 /-- The sum of a row, divided exactly by its length. A row of zeros has no error. -/
 @[rule "EM-NORM"] theorem norm_average {s : Summation} {computed sum_relative sum_absolute : K} {terms : Nat}
     (kernel : Sums s ks x computed) (hterms : ks.length ≤ terms)
