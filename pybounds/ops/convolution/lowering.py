@@ -23,7 +23,7 @@ from pybounds.ops.sums.operand import Operand
 
 THEOREM = "PyBounds.conv2d_any_order"
 
-_PATCH_ELEMENTS = 2**19
+_PATCH_ELEMENTS = 2**20
 """A tile's patches hold about so many elements, if that leaves it `_FEWEST_PLACES`."""
 _FEWEST_PLACES = 256
 _MOST_CHANNELS = 512
