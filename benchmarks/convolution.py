@@ -85,6 +85,10 @@ def speed():
         theirs, ours = seconds(baseline), seconds(partial(pb.compare, out, description))
         print(f"| `{name}` | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |")
 
+    small = partial(pb.compare, F.conv2d(x[:1], weight), pb.conv2d(x[:1], weight))
+    replay = seconds(partial(small, order="sequential"), 1) / (54 * 54 * weight.numel())
+    print(f"\nThe replay takes {replay * 1e9:.0f} ns a term.")
+
 
 if __name__ == "__main__":
     tightness()

@@ -1,6 +1,7 @@
 """Convolutions against real kernels: cuDNN's recordings, and torch and JAX on the CPU."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -129,6 +130,27 @@ def test_the_inputs_errors_are_carried():
     assert (
         pb.compare(out, pb.conv2d(pb.tensor(x, error=0.9e-3), weight.abs(), padding=1)).verdict == "mismatch"
     )
+
+
+def test_probes_pass_torch_and_see_tf32_under_a_kernel_of_many_taps():
+    def cut(x):
+        return (x.view(torch.int32) & -(2**13)).view(torch.float32)
+
+    options = {"dtype": "float32", "framework": "torch", "save": False}
+    shapes = [(1, 1, 40, 40), (2, 1, 31, 31)]
+    pb.probe(F.conv2d, pb.conv2d, shapes, **options).assert_pass()
+    report = pb.probe(lambda x, weight: F.conv2d(cut(x), weight), pb.conv2d, shapes, **options)
+    assert report.verdict == "mismatch"
+    assert any("operands='tf32'" in hint for hint in report.hints)
+
+
+def test_probes_stay_exact_with_more_taps_than_the_accumulator_can_count():
+    def kernel(grad, x):
+        return torch.nn.grad.conv1d_weight(x.float(), (2, 2, 3), grad.float()).half()
+
+    spec, shapes = partial(pb.conv1d_grad_weight, weight_shape=(2, 2, 3)), [(2, 2, 300), (2, 2, 302)]
+    options = {"dtype": "float16", "acc": "float16", "framework": "torch", "save": False}
+    pb.probe(kernel, spec, shapes, **options).assert_pass()
 
 
 def test_an_empty_batch_has_a_gradient_of_zeros():

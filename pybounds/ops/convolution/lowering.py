@@ -93,6 +93,7 @@ class _Lowering:
         return replace(self.contraction.factor(1, images, expand), lightly_padded=filled >= _WELL_FILLED)
 
     def left(self, key: object, read: Callable[[], Enclosure], arrange: Callable[[Array], Array]) -> Operand:
+        """The left factor, which other tiles need too. `key` holds slices, which cannot be hashed."""
         return self.step.once(repr(key), lambda: self.contraction.factor(0, read().map(arrange, self.xp)))
 
 

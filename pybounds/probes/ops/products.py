@@ -24,11 +24,9 @@ def _side(site: Site, operand: int, length: int, format: Format | None) -> Side:
     return Side(math.prod(site.shape(operand)) // length, format, low, greatest)
 
 
-@family("matmul", "scaled_matmul")
-def _product_probes(site: Site) -> Iterator[Probe]:
-    a_shape, b_shape, arithmetic = site.shape(0), site.shape(1), site.step.arithmetic
-    if not (length := a_shape[-1]):
-        return
+def product_terms(site: Site, length: int) -> Terms:
+    """Draws the first two operands as rows, for sums of `length` of their products."""
+    arithmetic = site.step.arithmetic
     dtypes = [stored_dtype(operand) for operand in site.node.inputs[:2]]
     sides = []
     for operand, dtype in enumerate(dtypes):
@@ -36,22 +34,31 @@ def _product_probes(site: Site) -> Iterator[Probe]:
             site.step.format(dtype or arithmetic.acc) if is_float(dtype or "float32") else None
         )
         sides.append(_side(site, operand, length, own and operand_format(arithmetic, own)))
-    width = Summation.under(arithmetic, *dtypes).width
+    return Terms(site.rng, length, sides[0], sides[1], Summation.under(arithmetic, *dtypes).width, site.out)
+
+
+def bias_values(site: Site, operand: int, quantum: float) -> dict[int, Array]:
+    """A bias, if one can be set, that keeps a sum of multiples of `quantum` exact. Zero asks for any."""
+    if operand not in site.formats:
+        return {}
+    shape = site.shape(operand)
+    drawn = small_integers(site.rng, shape) * quantum if quantum else full_precision(site.rng, shape)
+    return {operand: drawn}
+
+
+@family("matmul", "scaled_matmul")
+def _product_probes(site: Site) -> Iterator[Probe]:
+    a_shape, b_shape = site.shape(0), site.shape(1)
+    if not (length := a_shape[-1]):
+        return
     bias = 2 if site.node.op == "matmul" else 4
-    for drawn in Terms(site.rng, length, sides[0], sides[1], width, site.out).probes():
+    for drawn in product_terms(site, length).probes():
         b = (
             drawn.b.reshape(length)
             if len(b_shape) == 1
             else drawn.b.reshape(*b_shape[:-2], -1, length).swapaxes(-1, -2)
         )
-        values = {0: drawn.a.reshape(a_shape), 1: b}
-        if bias in site.formats:
-            shape = site.shape(bias)
-            values[bias] = (
-                small_integers(site.rng, shape) * drawn.quantum
-                if drawn.quantum
-                else full_precision(site.rng, shape)
-            )
+        values = {0: drawn.a.reshape(a_shape), 1: b} | bias_values(site, bias, drawn.quantum)
         yield Probe(drawn.name, drawn.suggests, values, core=drawn.core)
 
 
