@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pybounds.arithmetic.libraries import LIBRARIES, FunctionAccuracy
 from pybounds.arrays.convert import Device
-from pybounds.arrays.dtypes import dtype_name
+from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal, UsageError
 
 
@@ -22,6 +22,8 @@ class MatrixUnit:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "operands", _format_names(self.operands))
+        if not self.operands or not all(map(is_float, self.operands)):
+            raise UsageError("A matrix unit's operands must be one or more floating-point formats.")
         for name in ("block_size", "kept_bits", "result_bits"):
             if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
                 raise UsageError(f"A matrix unit's {name} must be a positive integer.")
@@ -58,6 +60,8 @@ class Profile:
         if not (isinstance(self.name, str) and self.name and isinstance(self.source, str) and self.source):
             raise UsageError("A profile needs a name, and a source for its facts.")
         units = tuple(MatrixUnit(**unit) if isinstance(unit, dict) else unit for unit in self.units)
+        if not all(isinstance(unit, MatrixUnit) for unit in units):
+            raise UsageError("A profile's units must each be a pybounds.MatrixUnit.")
         object.__setattr__(self, "units", units)
         if self.functions not in LIBRARIES:
             raise UsageError(f"functions must be one of {', '.join(LIBRARIES)}, not {self.functions!r}.")
@@ -93,7 +97,7 @@ PROFILES = {
             functions="cpu",
         ),
         _nvidia(("sm70",), True, MatrixUnit(("float16",), 4, 23)),
-        _nvidia(("sm80",), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24)),
+        _nvidia(("sm80", "sm86"), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24)),
         _nvidia(
             ("sm89",), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FP8, 16, 13, 14)
         ),
@@ -107,7 +111,7 @@ PROFILES = {
         Profile(
             "amd-cdna3",
             _MODELS,
-            units=(MatrixUnit(_HALF + _TF32 + _FP8, 8, 24),),
+            units=(MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FP8, 16, 24)),
             functions="amd",
             architectures=("gfx942",),
         ),

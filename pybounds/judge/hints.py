@@ -23,6 +23,8 @@ class Weaker:
     cause: str
     dtypes: Collection[str] = ()
     """Tried only if an input or the output has one of these types; if empty, always."""
+    last_resort: bool = False
+    """So weak that it explains most of what the others do, so it is tried only if none of them did."""
 
 
 def _narrow(dtype: str) -> list[Weaker]:
@@ -34,7 +36,11 @@ def _narrow(dtype: str) -> list[Weaker]:
             [dtype],
         ),
         Weaker({"intermediates": dtype}, f"inner values, such as a row's sum, rounded to {dtype}", [dtype]),
-        Weaker({"acc": dtype}, f"a {dtype} accumulator", [dtype]),
+        Weaker(
+            {"acc": dtype},
+            f"a {dtype} accumulator" + ", as with PyTorch's allow_fp16_accumulation" * (dtype == "float16"),
+            [dtype],
+        ),
     ]
 
 
@@ -49,8 +55,21 @@ WEAKER = [
     ),
     *_narrow("float16"),
     *_narrow("bfloat16"),
-    Weaker({"operands": "bfloat16"}, "operands rounded to bfloat16, as under autocast", ["float32"]),
     Weaker({"rounding": "any"}, "a store or a sum that truncates"),
+    Weaker(
+        {"profile": "nvidia-sm90"},
+        "an FP8 matrix unit that keeps 13 fraction bits, as on Ada and Hopper",
+        ["e4m3fn", "e5m2"],
+    ),
+    *(
+        Weaker({name: dtype}, cause.format(dtype), dtypes, last_resort=True)
+        for name, cause, dtypes in [
+            ("operands", "operands rounded to {}, as under autocast", ["float32", "float64"]),
+            ("partials", "partial sums kept in {}", []),
+            ("acc", "a {} accumulator", []),
+        ]
+        for dtype in ("float16", "bfloat16")
+    ),
 ]
 """The likeliest first."""
 
@@ -61,7 +80,7 @@ DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = [convolution_hints.
 def hints(comparison: Comparison, tally: Tally) -> list[str]:
     found: list[str] = []
     for weaker in _candidates(comparison):
-        if len(found) < _MOST_HINTS and _explains(comparison, tally, weaker):
+        if len(found) < (1 if weaker.last_resort else _MOST_HINTS) and _explains(comparison, tally, weaker):
             declaration = ", ".join(f"{name}={value!r}" for name, value in weaker.keywords.items())
             found.append(
                 f"Declaring {declaration} would explain this output. A common cause is {weaker.cause}."
