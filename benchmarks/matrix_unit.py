@@ -1,6 +1,7 @@
 """A matrix unit in NumPy, bit for bit. It follows `Block` in Model/Block.lean, and is tested against it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,9 +28,13 @@ class Block:
     def nearest(self):
         return self.acc == "float16"
 
+    @cached_property
+    def formats(self):
+        return get_format(self.operands), get_format(self.acc)
+
     def dot(self, a, b, bias=0.0):
         """Sums over the last axis, in full blocks. Float64 holds each aligned sum exactly."""
-        format, acc = get_format(self.operands), get_format(self.acc)
+        format, acc = self.formats
         a, b = np.broadcast_arrays(
             *(round_to(np.asarray(x, np.float64), format, "toward_zero") for x in (a, b))
         )

@@ -29,10 +29,11 @@ def rows():
 
 def _plain_loop(profile, acc):
     direction = "toward_zero" if PROFILES[profile].directed else "nearest"
+    format = get_format(acc)
 
     def matmul(a, b):
         products = a.T.astype(np.float64)[:, :, None] * b.astype(np.float64)[:, None, :]
-        return reduce(lambda total, term: round_to(total + term, get_format(acc), direction), products)
+        return reduce(lambda total, term: round_to(total + term, format, direction), products)
 
     return matmul
 

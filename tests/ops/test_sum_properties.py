@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 import pybounds as pb
 from benchmarks.matrix_unit import Block
-from pybounds.arithmetic.formats import get_format
+from pybounds.arithmetic import formats
 from pybounds.arithmetic.profiles import PROFILES
 from pybounds.arithmetic.rounding import store
 from tests.enclosures import enclose, rationals, rounded
@@ -24,6 +25,7 @@ seeded = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+get_format = cache(formats.get_format)  # Each call checks that the proofs are fresh.
 FORMATS = ["float64", "float32", "float16", "bfloat16", "e4m3fn", "e5m2"]
 ROWS = 3
 
@@ -43,7 +45,7 @@ class Kernel:
         directed = directed or self.declared.get("rounding") == "any"
         to_integer = self.random.choice([math.floor, math.ceil]) if directed else round
         flush = self.declared.get("ftz", False) and self.random.random() < 0.7
-        result = rounded(np.array(x, object), format, to_integer, flush=flush).item()
+        result = rounded(np.array(x, object), get_format(format), to_integer, flush=flush).item()
         if abs(result) > get_format(format).max_finite:
             raise Overflow
         return result
