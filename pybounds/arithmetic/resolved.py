@@ -15,7 +15,7 @@ class Resolved:
     declared: Arithmetic
     profile: Profile
     acc: Format
-    """For an integer accumulator, which `declared.acc` names, this is float64."""
+    """An integer accumulator is named by `declared.acc`. This is then the format of any other work."""
     operands: Format | None
     partials: Format | None
     partial_roundings: int
@@ -42,7 +42,7 @@ def resolve(declared: Arithmetic, proofs: Proofs, *, wide: bool = False) -> Reso
             "Select a direct or an implicit-GEMM algorithm, and check that."
         )
     profile = get_profile(declared.profile)
-    acc = declared.acc or ("float64" if wide else "float32")
+    acc = declared.acc if declared.acc and is_float(declared.acc) else "float64" if wide else "float32"
 
     def optional(name: str | None) -> Format | None:
         return None if name is None else get_format(name, proofs)
@@ -50,7 +50,7 @@ def resolve(declared: Arithmetic, proofs: Proofs, *, wide: bool = False) -> Reso
     return Resolved(
         declared=declared,
         profile=profile,
-        acc=get_format(acc if is_float(acc) else "float64", proofs),
+        acc=get_format(acc, proofs),
         operands=optional(declared.operands),
         partials=optional(declared.partials),
         partial_roundings=(declared.partial_roundings or 1) if declared.partials else 0,

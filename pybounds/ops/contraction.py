@@ -11,7 +11,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.ops.summation import Summation
 from pybounds.ops.sums.budget import Measured
-from pybounds.ops.sums.operand import Expand, Operand, read_exactly, read_factor, read_term, unchanged
+from pybounds.ops.sums.operand import Expand, Operand, cut_to, read_exactly, read_factor, read_term, unchanged
 from pybounds.ops.sums.sequential import Replay
 from pybounds.ops.sums.totals import Totals, measure
 
@@ -151,8 +151,12 @@ def _tightest(found: Measured, budget: Array, replay: Replay | None) -> Enclosur
 def _exact_or_unknown(found: Measured, rule: str, width: int) -> Enclosure:
     exact = found.exact(rule, width=width, least_quantum=1, quantum=_whole(found))
     enclosure = Enclosure(found.totals.value, found.zero_where(exact, math.inf))
-    specials = found.totals.specials
-    return specials.settle(enclosure, found.step.xp) if specials else enclosure
+    step, specials = found.step, found.totals.specials
+    steps = step.evaluation.steps
+    if any(later.primitive.theorem for later in steps[steps.index(step) + 1 :]):
+        # The arithmetic that follows converts the integer to floating point first.
+        enclosure = cut_to(step, enclosure, step.rounder())
+    return specials.settle(enclosure, step.xp) if specials else enclosure
 
 
 def _whole(found: Measured) -> Array:

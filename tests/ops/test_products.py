@@ -241,6 +241,14 @@ def test_integer_products_are_exact():
         assert pb.compare(out + np.eye(4, dtype=np.int32), pb.matmul(a, b), **declared).verdict == "mismatch"
 
 
+@pytest.mark.parametrize("declared", [{}, {"acc": "int32"}])
+def test_an_integer_product_may_be_converted_and_scaled(declared):
+    a, b = (np.random.default_rng(0).integers(100, 128, shape, np.int8) for shape in [(16, 2048), (2048, 16)])
+    out = (a.astype(np.int32) @ b.astype(np.int32)).astype(np.float32) * np.float32(0.3)
+    for described in (pb.matmul(a, b) * single(0.3), pb.scaled_matmul(a, b, single(0.3), 1)):
+        assert pb.compare(out, described, **declared).verdict == "pass"
+
+
 def test_an_integer_accumulator_that_may_overflow_promises_nothing():
     a = np.full(2, 2**15, np.int32)
     assert enclose(pb.matmul(a, a), acc="int32")[1] == INF

@@ -110,7 +110,7 @@ def _read(
     if flush_below and not (x.exact and least >= flush_below):
         held = _with_budget(step, x, flushed(step, x, flush_below).budget)
     if cut:
-        held = _cut(step, held, cut)
+        held = cut_to(step, held, cut)
     finite = held
     if held is not x or not greatest < math.inf:
         known = xp.isfinite(held.value) & (step.array(held.budget) < math.inf)
@@ -143,7 +143,8 @@ def _with_budget(step: Step, x: Enclosure, budget: Array) -> Enclosure:
     return Enclosure(x.value, budget) if xp.any(budget > 0) else x
 
 
-def _cut(step: Step, x: Enclosure, rounder: Rounder) -> Enclosure:
+def cut_to(step: Step, x: Enclosure, rounder: Rounder) -> Enclosure:
+    """`x`, which may be rounded by `rounder`."""
     xp, size = step.xp, abs(x.value)
     kept = representable(x.value, rounder.format, xp)
     if rounder.flush:
