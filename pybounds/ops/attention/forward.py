@@ -11,15 +11,15 @@ from pybounds.graph.evaluator import Step
 from pybounds.graph.registry import primitive
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.attention.kernel import declared, reference
-from pybounds.ops.attention.rows import Rows
+from pybounds.ops.attention.rows import Rows, above
 from pybounds.ops.attention.scan import KEYS, scan
 from pybounds.ops.attention.scores import Facts, K, Q, Scores, V, read
 from pybounds.ops.attention.specials import hidden_hazards, settle_output, settle_rows
 
 THEOREM = "PyBounds.attention_online"
 
-_OUTPUT_ELEMENTS, _KEY_ELEMENTS, _SCORE_ELEMENTS = 2**17, 2**21, 2**21
-_REFINEMENTS = 3
+_OUTPUT_ELEMENTS, _KEY_ELEMENTS, _SCORE_ELEMENTS = 2**16, 2**21, 2**21
+_REFINEMENTS, _SLIGHT = 3, 1 / 16
 
 
 def _row_tile(node: Description) -> Shape:
@@ -50,7 +50,7 @@ def _enclose_output(step: Step, tile: Tile) -> Enclosure:
     total = facts["total"].clip(1, None)
     value, value_sum = facts["value"] / total, facts["value_sum"]
     magnitude, size = facts["size"] / total, abs(value)
-    greatest = xp.max(value_sum, axis=-1, keepdims=True)
+    greatest = above(float(xp.max(value_sum)), 1)
 
     def own_error(magnitude: Array, value_sum: Array) -> Array:
         """That of the reference, in the mean of any column of at most this magnitude."""
@@ -65,13 +65,13 @@ def _enclose_output(step: Step, tile: Tile) -> Enclosure:
     lead, rest = 0, 1
     if xp.any(total < 2):
         lead = (facts["lead"] / total - own).clip(0, None)
-        rest = 1 - 1 / total + own_error(xp.ones_like(total), xp.ones_like(total))
+        rest = 1 - 1 / total + own_error(1, 1)
     spread = step.rule("PyBounds.attention_spread").bound(lead=lead, rest=rest, **sizes)
     budget = kernel.output_error(spread=spread, value_sum=value_sum, **sizes)
 
     overflow = hidden_hazards(step, heads, rows, values=True)
     limit = declared(step).sums.max_finite
-    if not xp.all(kernel.peak(xp.maximum(greatest, facts["keys"])) <= limit):
+    if not xp.all(step.array(kernel.peak(max(greatest, step.node.inputs[K].shape[-2]))) <= limit):
         large = ~(kernel.peak(xp.maximum(value_sum, facts["keys"])) <= limit)
         overflow = large if overflow is None else overflow | large
     return settle_output(step, Enclosure(value, budget, overflow), facts)
@@ -80,7 +80,7 @@ def _enclose_output(step: Step, tile: Tile) -> Enclosure:
 def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:
     """Each bound on the reference's error gives a better one on the magnitude. One is usually enough."""
     for _ in range(_REFINEMENTS):
-        if not step.xp.any((error > float(declared(step).sums.acc.u) * magnitude) & (error > 0)):
+        if not step.xp.any(magnitude < error * (_SLIGHT / float(declared(step).sums.acc.u))):
             break
         error = step.xp.minimum(step.array(error), step.array(error_at(magnitude + error)))
     return error

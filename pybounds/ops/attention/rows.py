@@ -7,19 +7,53 @@ from typing import Any
 from pybounds.arrays.convert import Array
 from pybounds.graph.evaluator import Step
 from pybounds.ops.attention.kernel import LAG_BINADES, Kernel
-from pybounds.ops.attention.scores import Facts
+from pybounds.ops.attention.scores import Facts, K
 from pybounds.ops.summation import Summation, known_to
 
 _LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
 """The lag in the exponent, and a number above its exponential."""
+
+_COUNTS = ("keys", "terms")
+_SIZES = (*_COUNTS, "magnitude", "operand_sum", "input_error", "mask_size", "mask_slope", "mask_error")
+_MANY_ROWS, _ORDINARY = 1024, 2**12
+
+
+def above(x: float, bits: int) -> float:
+    """The least number of so many significant bits that is at least `x`."""
+    fraction, exponent = math.frexp(x)
+    return math.ldexp(math.ceil(fraction * 2**bits), exponent - bits) if x < 2.0**1023 else x
+
+
+def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
+    """One round number for all the rows, in place of each size that loses little by it.
+
+    Every rule takes upper bounds. Numbers are folded into a formula once, while arrays cost a pass a term.
+    """
+    if kernel.is_reference and step.arithmetic.acc.name != "float64":
+        most = {name: float(size.max()) for name, size in sizes.items()}
+        scores = most.get("magnitude", 0) * abs(step.params["scale"])
+        if scores < _ORDINARY and most["top_size"] < _ORDINARY:
+            return {name: 16 ** max(1, math.ceil(math.log(min(x, 1e300) + 2, 16))) for name, x in most.items()}
+    shared = dict(sizes)
+    if math.prod(sizes["top_size"].shape) >= _MANY_ROWS:
+        for name, size in sizes.items():
+            if (greatest := float(size.max())) <= 2 * float(size.min()):
+                shared[name] = int(greatest) if name in _COUNTS else above(greatest, 3)
+    return shared
+
+
+def _capped_at(x: Any, limit: float) -> Any:
+    return x.clip(None, limit) if hasattr(x, "clip") else min(x, limit)
 
 
 class Rows:
     """The errors of `kernel` in rows with these `facts`, whose log-sum-exp is within 1 of `lse`."""
 
     def __init__(self, step: Step, kernel: Kernel, facts: Facts, lse: Array) -> None:
-        self.step, self.kernel, self.facts, self.xp = step, kernel, facts, step.xp
-        self.top_size = abs(lse) + 1
+        self.step, self.kernel = step, kernel
+        sizes = {name: facts[name] for name in _SIZES if name in facts} | {"top_size": abs(lse) + 1}
+        self.facts = _shared(step, kernel, sizes)
+        self.top_size = self.facts["top_size"]
         acc = kernel.sums.acc
         self._common = {"u": acc.u, "eta": acc.eta, "inner_u": kernel.inner_u, "lag": _LAG, "boost": _BOOST}
         self._exp = {name: getattr(kernel.exp, name) for name in ("relative", "slope", "absolute")}
@@ -59,12 +93,12 @@ class Rows:
             operand_sum=self._upper("operand_sum"),
             input_error=self._given("input_error"),
         )
-        size = self.step.array(magnitude * math.nextafter(abs(params["scale"]), math.inf))
+        size = magnitude * math.nextafter(abs(params["scale"]), math.inf)
         if not (cap := params["softcap"]):
             return size, error
         tanh = {f"tanh_{name}": getattr(kernel.tanh, name) for name in self._exp}
         error = self._bound("softcap", absolute=kernel.absolute, cap=cap, size=size, carried=error, **tanh)
-        return size.clip(None, cap), error
+        return _capped_at(size, cap), error
 
     @cached_property
     def scores(self) -> dict[str, Any]:
@@ -116,7 +150,7 @@ class Rows:
             log_relative=kernel.log.relative,
             log_absolute=kernel.log.absolute,
             size=size,
-            log_size=self.xp.log(_BOOST * self.facts["keys"].clip(1, None)),
+            log_size=math.log(_BOOST * max(1, self.step.node.inputs[K].shape[-2])),
             carried=carried,
             inner_u=inner_u,
         )
@@ -126,7 +160,7 @@ class Rows:
         """The error of merging splits by their log-sum-exps, the sum of which is itself a log-sum-exp."""
         if self.kernel.is_reference:
             return 0
-        gap = self.scores["reach"].clip(None, self.kernel.cutoff)
+        gap = _capped_at(self.scores["reach"], self.kernel.cutoff)
         part = self._logarithm(self.top_size + gap, 0)
         share = {
             "divide_relative": self.kernel.division.relative,

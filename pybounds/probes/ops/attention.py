@@ -76,7 +76,7 @@ class _Layout:
         return self.scoring(q * min(math.log(self.keys) + 8, self.ceiling / digits), k)
 
     def rivals(self, level: float) -> dict[int, Array]:
-        """Two classes of keys score near `level`, each by one product at full precision. The rest score less."""
+        """Two classes of keys score near `level`, each by one product at full precision; the rest, less."""
         rng, classes = self.rng, min(self.width, self.keys, self.params["window"] or self.keys)
         level = math.copysign(min(abs(level), self.ceiling), level)
         of_key = np.arange(self.keys) % classes
