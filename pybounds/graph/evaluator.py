@@ -48,10 +48,13 @@ class Evaluation:
         underflow: bool = True,
         flawless: Collection[Description] = (),
         stored: str | None = None,
+        latest: dict[int, Any] | None = None,
     ) -> None:
         self.root, self.arithmetic, self.underflow = root, arithmetic, underflow
         self.stored = stored
         """The type of the output that the root is stored to, if one is being judged."""
+        self.latest = {} if latest is None else latest
+        """A step's costly work on its latest tile, which the evaluation without underflow may reuse."""
         self.nodes = walk(root)
         self.proofs = proofs or load()
         self.backend = backend or Backend.of(node.array for node in self.nodes)
@@ -187,6 +190,7 @@ class Evaluation:
     def forget(self) -> None:
         """Frees the cache."""
         self._cache.clear()
+        self.latest.clear()
         self._cached_bytes = 0
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:

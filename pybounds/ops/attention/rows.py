@@ -15,7 +15,7 @@ _LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
 
 _COUNTS = ("keys", "terms")
 _SIZES = (*_COUNTS, "magnitude", "operand_sum", "input_error", "mask_size", "mask_slope", "mask_error")
-_MANY_ROWS, _ORDINARY = 1024, 2**12
+_MANY_ROWS, _ORDINARY, _SLIGHT = 1024, 2**12, 32
 
 
 def above(x: float, bits: int) -> float:
@@ -36,8 +36,11 @@ def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
             return {name: 16 ** max(1, math.ceil(math.log(min(x, 1e300) + 2, 16))) for name, x in most.items()}
     shared = dict(sizes)
     if math.prod(sizes["top_size"].shape) >= _MANY_ROWS:
+        # So many roundings to the accumulator are slight beside one of the probabilities.
+        rounding = max(rounder.u for rounder in kernel.probabilities)
+        slight = {"top_size": _SLIGHT, "keys": rounding / max(kernel.sums.acc.u, kernel.sums.cut) / _SLIGHT}
         for name, size in sizes.items():
-            if (greatest := float(size.max())) <= 2 * float(size.min()):
+            if (greatest := float(size.max())) <= max(2 * float(size.min()), slight.get(name, 0)):
                 shared[name] = int(greatest) if name in _COUNTS else above(greatest, 3)
     return shared
 

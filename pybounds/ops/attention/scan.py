@@ -25,6 +25,16 @@ def scan(step: Step, heads: Tile, rows: slice, *, values: bool) -> Facts:
     `values`, the same weights go over `v` for `value`, `|v|` for `size` and v's budget for `error`; `lead` is
     the least `|v|` of the top key, and `value_sum` at least `Σ|v|`.
     """
+    latest, place = step.evaluation.latest, (*heads, rows)
+    known_place, facts = latest.get(id(step.node), (None, {}))
+    # Only the errors of the inputs depend on whether there is underflow.
+    if step.evaluation.underflow or known_place != place or facts.keys() & {"input_error", "error", "mask_error"}:
+        facts = _scan(step, heads, rows, values)
+        latest[id(step.node)] = place, facts
+    return dict(facts)
+
+
+def _scan(step: Step, heads: Tile, rows: slice, values: bool) -> Facts:
     xp, width = step.xp, step.node.inputs[Q].shape[-1]
     queries = read(step, Q, step.input(Q, (*heads, rows, slice(0, width))), declared(step).products)
     elements = _BLOCK_ELEMENTS if step.device is None else _DEVICE_BLOCK_ELEMENTS

@@ -116,7 +116,7 @@ class Scores:
         if len(self.step.node.inputs) > MASK:
             scores, seen = self._masked(scores, seen, rows, keys, facts)
         if seen is not None:
-            scores = xp.where(seen, scores, -math.inf)
+            scores[xp.broadcast_to(~seen, scores.shape)] = -math.inf
         if self._needs_magnitudes:
             facts["magnitude"] = self._greatest(self._q_sizes[r] @ self._k_sizes[c].mT, seen)
         if self._inexact:
