@@ -1,3 +1,5 @@
+import PyBounds.Bounds.Attention.Scaled
+import PyBounds.Bounds.Attention.Correction
 import PyBounds.Bounds.Attention.Gradient
 import PyBounds.Bounds.Scaled
 import PyBounds.Bounds.Differences

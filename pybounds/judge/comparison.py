@@ -163,7 +163,12 @@ class Comparison:
     @cached_property
     def _without_underflow(self) -> Evaluation:
         return Evaluation(
-            self.root, self.arithmetic, backend=self.backend, proofs=self.proofs, underflow=False, latest=self.evaluation.latest
+            self.root,
+            self.arithmetic,
+            backend=self.backend,
+            proofs=self.proofs,
+            underflow=False,
+            latest=self.evaluation.latest,
         )
 
     def _near_floor(self, enclosure: Enclosure) -> bool:

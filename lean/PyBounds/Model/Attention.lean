@@ -57,16 +57,27 @@ structure Weighs (A : AttentionKernel) (keys : List ι) (score : ι → Real) (s
 def Totals (A : AttentionKernel) (keys : List ι) (weight rounded : ι → Real) (total : Real) : Prop :=
   A.Ends keys weight weight (fun _ => 1) total ∨ A.Ends keys weight rounded (fun _ => 1) total
 
+/-- With these weights and this total, the kernel may deliver `y` for one column of values. -/
+def Finishes (A : AttentionKernel) (keys : List ι) (weight rounded : ι → Real) (total : Real) (value : ι → Real)
+    (y : Real) : Prop :=
+  ∃ entry weighted quotient,
+    (∀ k ∈ keys, Approximates A.earlyRelative (cap keys weight * A.earlyAbsolute) (rounded k) (entry k)) ∧
+    A.Ends keys weight entry value weighted ∧
+    Approximates A.divideRelative A.divideAbsolute (weighted / total) quotient ∧ (weighted = 0 → quotient = 0) ∧
+    A.sum.acc.Rounds quotient y
+
 end AttentionKernel
 
 /-- A kernel may deliver `y` for `attention keys score value`, where `score` and `value` are as it holds them. -/
 @[model] def Attends (A : AttentionKernel) (keys : List ι) (score value : ι → Real) (y : Real) : Prop :=
-  ∃ shift weight rounded entry total weighted quotient,
-    A.Weighs keys score shift weight rounded ∧ A.Totals keys weight rounded total ∧
-    (∀ k ∈ keys, Approximates A.earlyRelative (AttentionKernel.cap keys weight * A.earlyAbsolute) (rounded k) (entry k)) ∧
-    A.Ends keys weight entry value weighted ∧
-    Approximates A.divideRelative A.divideAbsolute (weighted / total) quotient ∧ (weighted = 0 → quotient = 0) ∧
-    A.sum.acc.Rounds quotient y
+  ∃ shift weight rounded total, A.Weighs keys score shift weight rounded ∧ A.Totals keys weight rounded total ∧
+    A.Finishes keys weight rounded total value y
+
+/-- A kernel may deliver `y` for a whole row of the output, whose `columns` share one set of weights. -/
+@[model] def AttendsRow {κ : Type} (A : AttentionKernel) (keys : List ι) (columns : List κ) (score : ι → Real)
+    (value : κ → ι → Real) (y : κ → Real) : Prop :=
+  ∃ shift weight rounded total, A.Weighs keys score shift weight rounded ∧ A.Totals keys weight rounded total ∧
+    ∀ d ∈ columns, A.Finishes keys weight rounded total (value d) (y d)
 
 /-- A kernel may reach `y` for the row's log-sum-exp, before the logarithm and the addition err. -/
 @[model] def AttendsTotal (A : AttentionKernel) (keys : List ι) (score : ι → Real) (y : Real) : Prop :=

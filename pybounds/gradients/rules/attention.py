@@ -4,11 +4,16 @@ The probabilities are recomputed from the saved log-sum-exp, and each row's corr
 output. The probabilities and the scores' gradient are rounded to the input format before their products.
 """
 
+from dataclasses import replace
+from typing import Any
+
 from pybounds.gradients.backward import Backward, Gradients, gradient
 from pybounds.graph.description import Description, node
+from pybounds.graph.tiles import Shape
 from pybounds.ops.attention.spec import log_sum_exp
 from pybounds.ops.casts import cast, intermediate, stored_dtype
 from pybounds.ops.functions.activations import tanh
+from pybounds.ops.selection import either
 from pybounds.ops.structure import broadcast_to
 
 
@@ -16,11 +21,13 @@ from pybounds.ops.structure import broadcast_to
 def _output(back: Backward) -> Gradients:
     v, grad = back.inputs[2], back.grad
     probabilities = _probabilities(back, log_sum_exp(back.node))
-    saved = back.saved if back.saved_dtype else _narrowed(back, back.node)
-    correction = intermediate(intermediate(grad * saved).sum(-1))[..., None]
-    centred = intermediate(intermediate(grad @ _for_each_head(back, v).mT) - correction)
-    dq, dk, *dmask = _from_scores(back, _narrowed(back, probabilities) * centred)
-    return dq, dk, _over_queries(back, _narrowed(back, probabilities), grad, 2), *dmask
+    narrowed, shares = _narrowed(back, probabilities), intermediate(grad @ _for_each_head(back, v).mT)
+    inputs = [*back.inputs, grad, (probabilities * abs(shares)).sum(-1)]
+    from_output = _step(back, "attention_correction", inputs, saved=back.saved_dtype or _narrow_dtype(back))
+    # A kernel that keeps its probabilities takes the correction from them instead.
+    correction = either(from_output, intermediate(intermediate(narrowed * shares).sum(-1)))
+    dq, dk, *dmask = _from_scores(back, narrowed * intermediate(shares - correction[..., None]))
+    return dq, dk, _over_queries(back, narrowed, grad, 2), *dmask
 
 
 @gradient("attention_lse")
@@ -33,8 +40,13 @@ def _log_sum_exp(back: Backward) -> Gradients:
 
 def _probabilities(back: Backward, lse: Description) -> Description:
     q, k, _, *mask = back.inputs
-    found = node("attention_probabilities", [q, k, lse, *mask], (*q.shape[:-1], k.shape[-2]), **back.params)
-    return found.using(back.node.arithmetic) if back.node.arithmetic else found
+    return _step(back, "attention_probabilities", [q, k, lse, *mask], (k.shape[-2],))
+
+
+def _step(back: Backward, op: str, inputs: list[Description], row: Shape = (), **params: Any) -> Description:
+    """A step with the forward one's options and arithmetic, and a result of shape `row` for each query."""
+    found = node(op, inputs, (*back.inputs[0].shape[:-1], *row), **back.params, **params)
+    return replace(found, arithmetic=back.node.arithmetic)
 
 
 def _from_scores(back: Backward, scores: Description) -> Gradients:
@@ -46,7 +58,7 @@ def _from_scores(back: Backward, scores: Description) -> Gradients:
         level = intermediate(tanh(intermediate(intermediate(q @ keys.mT) * (scale / cap))))
         scores = intermediate(scores) * intermediate(1 - intermediate(level * level))
     # Some kernels round before they scale, and some after.
-    products = _narrowed(back, _narrowed(back, scores) * scale)
+    products = either(_narrowed(back, scores) * scale, _narrowed(back, scores * scale))
     return products @ keys, _over_queries(back, products, q, 1), *dmask
 
 
@@ -76,9 +88,10 @@ def _for_each_head(back: Backward, x: Description) -> Description:
 
 def _over_queries(back: Backward, weights: Description, x: Description, index: int) -> Description:
     """`weightsᵀ @ x`, summed over a group's heads too. Each head's share may be stored before that sum."""
+    each = weights.mT @ x
     if (group := _group(back)) == 1:
-        return back.summed(weights.mT @ x, index)
-    *batch, heads, length, _ = x.shape
+        return back.summed(each, index)
+    *batch, heads, length, width = x.shape
+    stored = _narrowed(back, each).reshape(*batch, heads // group, group, weights.shape[-1], width).sum(-3)
     weights, x = (y.reshape(*batch, heads // group, group * length, y.shape[-1]) for y in (weights, x))
-    total, dtype = weights.mT @ x, _narrow_dtype(back)
-    return back.summed(total.using(partials=dtype) if dtype else total, index)
+    return back.summed(either(stored, weights.mT @ x), index)

@@ -1,4 +1,4 @@
-"""Encloses attention's output, its log-sum-exp, and the probabilities that a backward pass recomputes."""
+"""Encloses attention's output and its log-sum-exp."""
 
 import math
 from collections.abc import Callable
@@ -13,22 +13,22 @@ from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.attention.kernel import declared, reference
 from pybounds.ops.attention.rows import Rows, above
 from pybounds.ops.attention.scan import KEYS, scan
-from pybounds.ops.attention.scores import Facts, K, Q, Scores, V, read
+from pybounds.ops.attention.scores import Facts, K
 from pybounds.ops.attention.specials import hidden_hazards, settle_output, settle_rows
 
 THEOREM = "PyBounds.attention_online"
 
-_OUTPUT_ELEMENTS, _KEY_ELEMENTS, _SCORE_ELEMENTS = 2**16, 2**21, 2**21
+TILE_ELEMENTS, _KEY_ELEMENTS, _SCORE_ELEMENTS = 2**16, 2**21, 2**21
 _REFINEMENTS, _SLIGHT = 3, 1 / 16
 
 
-def _row_tile(node: Description) -> Shape:
+def row_tile(node: Description) -> Shape:
     """Whole heads while they are small, since the rules cost as much for a few rows as for many."""
     q, _, v = (x.shape for x in node.inputs[:3])
     width, keys = max(q[-1], v[-1]), max(1, min(v[-2], KEYS))
-    rows = max(1, min(q[-2], _OUTPUT_ELEMENTS // width))
+    rows = max(1, min(q[-2], TILE_ELEMENTS // width))
     heads = min(
-        _OUTPUT_ELEMENTS // (rows * width), _KEY_ELEMENTS // (keys * width), _SCORE_ELEMENTS // (rows * keys)
+        TILE_ELEMENTS // (rows * width), _KEY_ELEMENTS // (keys * width), _SCORE_ELEMENTS // (rows * keys)
     )
     return (*tiles.tile_shape(q[:-2], elements=max(1, heads)), rows)
 
@@ -40,12 +40,19 @@ def _rows(step: Step, facts: Facts) -> tuple[Array, Rows, Rows]:
     return lse, Rows(step, declared(step), facts, known), Rows(step, reference(step), facts, known)
 
 
-@primitive("attention", theorem=THEOREM, error_model="EM-ATT", tile=lambda n: (*_row_tile(n), n.shape[-1]))
+@primitive("attention", theorem=THEOREM, error_model="EM-ATT", tile=lambda n: (*row_tile(n), n.shape[-1]))
 def _enclose_output(step: Step, tile: Tile) -> Enclosure:
-    xp, heads, rows = step.xp, tile[:-2], tile[-2]
-    facts = scan(step, heads, rows, values=True)
+    return output(step, tile[:-2], tile[-2])[0]
+
+
+def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None, Facts]:
+    """Some rows of the output, then the kernel's errors in them and the variables of each element.
+
+    The last two are missing if none of the rows is near a key.
+    """
+    xp, facts = step.xp, scan(step, heads, rows, values=True)
     if "value" not in facts:
-        return settle_output(step, Enclosure(step.array(0.0)), facts)
+        return settle_output(step, Enclosure(step.array(0.0)), facts), None, {}
     _, kernel, checker = _rows(step, facts)
     total = facts["total"].clip(1, None)
     value, value_sum = facts["value"] / total, facts["value_sum"]
@@ -74,7 +81,8 @@ def _enclose_output(step: Step, tile: Tile) -> Enclosure:
     if not xp.all(step.array(kernel.peak(max(greatest, step.node.inputs[K].shape[-2]))) <= limit):
         large = ~(kernel.peak(xp.maximum(value_sum, facts["keys"])) <= limit)
         overflow = large if overflow is None else overflow | large
-    return settle_output(step, Enclosure(value, budget, overflow), facts)
+    variables = sizes | {"value_sum": value_sum, "keys": facts["keys"]}
+    return settle_output(step, Enclosure(value, budget, overflow), facts), kernel, variables
 
 
 def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:
@@ -86,7 +94,7 @@ def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Arr
     return error
 
 
-@primitive("attention_lse", theorem=THEOREM, error_model="EM-ATT", tile=_row_tile)
+@primitive("attention_lse", theorem=THEOREM, error_model="EM-ATT", tile=row_tile)
 def _enclose_lse(step: Step, tile: Tile) -> Enclosure:
     heads, rows = tile[:-1], tile[-1]
     facts = scan(step, heads, rows, values=False)
@@ -95,33 +103,3 @@ def _enclose_lse(step: Step, tile: Tile) -> Enclosure:
     found = Enclosure(lse, budget, hidden_hazards(step, heads, rows, values=False))
     empty = None if step.params["masked_row"] == "any" else -math.inf
     return settle_rows(step, found, facts, empty).map(lambda x: x[..., 0], step.xp)
-
-
-def _probability_tile(node: Description) -> Shape:
-    rows, keys = (max(1, min(size, 512)) for size in node.shape[-2:])
-    width = max(node.inputs[Q].shape[-1], rows, keys)
-    heads = max(1, _OUTPUT_ELEMENTS // (max(rows, keys) * width))
-    return (*tiles.tile_shape(node.shape[:-2], elements=heads), rows, keys)
-
-
-@primitive("attention_probabilities", theorem=THEOREM, error_model="EM-ATT", tile=_probability_tile)
-def _enclose_probabilities(step: Step, tile: Tile) -> Enclosure:
-    """Its inputs are those of `attention`, with the log-sum-exp in place of the values."""
-    xp, heads, rows, keys = step.xp, tile[:-2], tile[-2], tile[-1]
-    q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[K].shape[-1])))
-    block = Scores(step, read(step, Q, q, declared(step).products), heads, rows, keys).block(rows, keys)
-    saved = step.input(V, tile[:-1]).map(lambda x: x[..., None], xp)
-    live = xp.isfinite(saved.value)
-    lse = xp.where(live, saved.value, 0.0)
-    value = xp.exp(block.scores - lse)
-    kernel, checker = (Rows(step, each(step), block.facts, lse) for each in (declared, reference))
-    # The saved budget covers the reference's own log-sum-exp, so both are measured from `lse` as it is.
-    own = checker.probability_error(2 * value, 0)
-    budget = step.total(kernel.probability_error(value + own, saved.budget), own)
-    if block.seen is not None:
-        budget = xp.where(block.seen, step.array(budget), 0.0)
-    # A row that is empty or not finite may spoil even the keys that it does not see.
-    spoilt = ~live | (step.array(saved.budget) == math.inf)
-    if step.params["masked_row"] == "zero":
-        spoilt = spoilt & ~((saved.value == -math.inf) & (step.array(saved.budget) == 0))
-    return Enclosure(xp.where(spoilt, 0.0, value), xp.where(spoilt, math.inf, step.array(budget)))

@@ -7,7 +7,7 @@ from typing import Any
 from pybounds.arrays.convert import Array
 from pybounds.graph.evaluator import Step
 from pybounds.ops.attention.kernel import LAG_BINADES, Kernel
-from pybounds.ops.attention.scores import Facts, K
+from pybounds.ops.attention.scores import Facts, K, Q
 from pybounds.ops.summation import Summation, known_to
 
 _LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
@@ -24,6 +24,12 @@ def above(x: float, bits: int) -> float:
     return math.ldexp(math.ceil(fraction * 2**bits), exponent - bits) if x < 2.0**1023 else x
 
 
+def upper(step: Step, total: Array, terms: int) -> Array:
+    """At least a sum of so many products of magnitudes, which came to `total` in float64."""
+    relative, absolute = Summation(step.reference).unchecked_error(step, terms)
+    return step.rule("PyBounds.magnitude_upper").bound(total=total, relative=relative, absolute=absolute)
+
+
 def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
     """One round number for all the rows, in place of each size that loses little by it.
 
@@ -33,7 +39,9 @@ def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
         most = {name: float(size.max()) for name, size in sizes.items()}
         scores = most.get("magnitude", 0) * abs(step.params["scale"])
         if scores < _ORDINARY and most["top_size"] < _ORDINARY:
-            return {name: 16 ** max(1, math.ceil(math.log(min(x, 1e300) + 2, 16))) for name, x in most.items()}
+            return {
+                name: 16 ** max(1, math.ceil(math.log(min(x, 1e300) + 2, 16))) for name, x in most.items()
+            }
     shared = dict(sizes)
     if math.prod(sizes["top_size"].shape) >= _MANY_ROWS:
         # So many roundings to the accumulator are slight beside one of the probabilities.
@@ -66,13 +74,8 @@ class Rows:
         return rule.bound(**known_to(rule, self._common | variables))
 
     def _upper(self, name: str) -> Array:
-        """At least a sum of magnitudes over one query's dimensions, which was taken in float64."""
-        if name not in self.facts:
-            return 0
-        terms = 2 * self.step.node.inputs[0].shape[-1] + 1
-        relative, absolute = Summation(self.step.reference).unchecked_error(self.step, terms)
-        rule = self.step.rule("PyBounds.magnitude_upper")
-        return rule.bound(total=self.facts[name], relative=relative, absolute=absolute)
+        terms = 2 * self.step.node.inputs[Q].shape[-1] + 1
+        return upper(self.step, self.facts[name], terms) if name in self.facts else 0
 
     def _given(self, name: str) -> Array:
         """An error in the kernel's inputs, which the reference does not have."""
@@ -177,17 +180,22 @@ class Rows:
     def lse_error(self) -> Array:
         return self._logarithm(self.top_size, self._bound("total", **self._totals), self.kernel.inner_u)
 
+    @cached_property
+    def _finishing(self) -> dict[str, Any]:
+        return self._totals | {
+            "early_relative": self._early,
+            "early_absolute": self._totals["loss"],
+            "divide_relative": self.kernel.division.relative,
+            "divide_absolute": self.kernel.division.absolute,
+        }
+
     def output_error(self, **values: Any) -> Array:
         """`values` are `magnitude`, `spread`, `size`, `value_sum` and `value_error`."""
-        return self._bound(
-            "online",
-            early_relative=self._early,
-            early_absolute=self._totals["loss"],
-            divide_relative=self.kernel.division.relative,
-            divide_absolute=self.kernel.division.absolute,
-            **self._totals,
-            **values,
-        )
+        return self._bound("online", **self._finishing, **values)
+
+    def correction_error(self, **values: Any) -> Array:
+        """`values` are `net`, `magnitude`, `size`, `value_sum`, `grad_sum` and `value_error`."""
+        return self._bound("correction", **self._finishing, **values)
 
     def peak(self, value_sum: Array) -> Array:
         """The greatest sum that the kernel may hold."""

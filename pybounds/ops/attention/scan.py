@@ -28,7 +28,11 @@ def scan(step: Step, heads: Tile, rows: slice, *, values: bool) -> Facts:
     latest, place = step.evaluation.latest, (*heads, rows)
     known_place, facts = latest.get(id(step.node), (None, {}))
     # Only the errors of the inputs depend on whether there is underflow.
-    if step.evaluation.underflow or known_place != place or facts.keys() & {"input_error", "error", "mask_error"}:
+    if (
+        step.evaluation.underflow
+        or known_place != place
+        or facts.keys() & {"input_error", "error", "mask_error"}
+    ):
         facts = _scan(step, heads, rows, values)
         latest[id(step.node)] = place, facts
     return dict(facts)

@@ -113,7 +113,7 @@ class Scores:
             scores = cap * xp.tanh(scores / cap)
         facts = {"terms": self._terms[r], "operand_sum": self._operand_sum[r], "magnitude": self._coarse[r]}
         seen = self._in_band(rows, keys)
-        if len(self.step.node.inputs) > MASK:
+        if params["masked"]:
             scores, seen = self._masked(scores, seen, rows, keys, facts)
         if seen is not None:
             scores[xp.broadcast_to(~seen, scores.shape)] = -math.inf

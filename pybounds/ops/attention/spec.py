@@ -48,6 +48,7 @@ def attention(
     if softcap is not None and _number("softcap", softcap) < 0:
         raise UsageError(f"attention: softcap must be positive, not {softcap!r}.")
     params: dict[str, Any] = {
+        "masked": mask is not None,
         "causal": _flag("causal", causal) or window is not None,
         "window": None if window is None else int(window),
         "scale": q.shape[-1] ** -0.5 if scale is None else _number("scale", scale),

@@ -9,7 +9,7 @@ from pybounds.graph.evaluator import Step
 from pybounds.graph.tiles import Tile
 from pybounds.ops.attention.kernel import declared
 from pybounds.ops.attention.scan import KEYS
-from pybounds.ops.attention.scores import MASK, Facts, K, Q, V, for_heads, pieces
+from pybounds.ops.attention.scores import Facts, K, Q, V, for_heads, pieces
 
 _MASKED_ROWS = {"zero": 0.0, "nan": math.nan, "any": None}
 
@@ -64,7 +64,7 @@ def hidden_hazards(step: Step, heads: Tile, rows: slice, *, values: bool) -> Arr
     limit = min(r.format.max_finite for r in (kernel.products.acc, kernel.inner) if r)
     # Scores may be held in base two, and two of them subtracted.
     hazards = ~(reach * max(1.0, abs(step.params["scale"])) < limit * math.log(2) / 2)
-    if values and (step.params["causal"] or len(step.node.inputs) > MASK):
+    if values and (step.params["causal"] or step.params["masked"]):
         hazards = hazards | ~xp.isfinite(_largest(step, V, heads))
     return hazards if xp.any(hazards) else None
 

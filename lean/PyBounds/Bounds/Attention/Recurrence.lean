@@ -88,7 +88,7 @@ private theorem Flash.ends (h : Flash A score value keys m l o) (distinct : keys
     (zero : o = 0 → quotient = 0) (rounds : A.sum.acc.Rounds quotient y)
     (constants : 0 ≤ A.lag ∧ 0 ≤ A.earlyRelative ∧ 0 ≤ A.earlyAbsolute) : Attends A keys score value y := by
   obtain ⟨weight, rounded, weighs, totals, ends⟩ := h.ends distinct constants.1 top
-  exact ⟨m, weight, rounded, rounded, l, o, quotient, weighs, totals, fun _ _ => .refl constants.2.1
+  exact ⟨m, weight, rounded, l, weighs, totals, rounded, o, quotient, fun _ _ => .refl constants.2.1
     (mul_nonneg (by grind only [AttentionKernel.cap, greater]) constants.2.2) _, ends, divides, zero, rounds⟩
 
 /-! The recurrence can be run: here with correctly rounded functions, in any formats. -/
@@ -138,6 +138,12 @@ include one valid distinct top
   (flash_run one valid).attends distinct top (.refl (le_refl _) (le_refl _) _)
     (fun h => by rw [Field.div_eq_mul_inv]; exact (congrArg (· * _) h).trans (Semiring.zero_mul _)) (acc.rounds_fl _)
     ⟨le_refl _, le_refl _, le_refl _⟩
+
+@[witness AttendsRow] theorem attendsRow_run : AttendsRow (.rounded acc narrow) (blocks.reverse.flatMap Prod.fst) [()] score
+    (fun _ => value) fun _ =>
+      acc.fl ((flashRun acc narrow score value start blocks).2.2 / (flashRun acc narrow score value start blocks).2.1) :=
+  have ⟨_, _, _, _, weighs, totals, finishes⟩ := attends_run one valid distinct top
+  ⟨_, _, _, _, weighs, totals, fun _ _ => finishes⟩
 
 @[witness AttendsTotal] theorem attendsTotal_run : AttendsTotal (.rounded acc narrow) (blocks.reverse.flatMap Prod.fst) score
     ((flashRun acc narrow score value start blocks).1 + log (flashRun acc narrow score value start blocks).2.1) :=
