@@ -1,5 +1,6 @@
 import PyBounds.Bounds.Attention.Scaled
 import PyBounds.Bounds.Attention.Correction
+import PyBounds.Bounds.Functions.Cubic
 import PyBounds.Bounds.Attention.Gradient
 import PyBounds.Bounds.Scaled
 import PyBounds.Bounds.Differences

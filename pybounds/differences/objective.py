@@ -23,6 +23,22 @@ from pybounds.probes.values import full_precision
 Index = tuple[int, ...]
 
 _CHECKER = Arithmetic(profile="ieee", acc="float64")
+_POLES = ("divide", "reciprocal", "rsqrt", "log", "log1p")
+
+
+def _behind_the_winner(step: Description) -> Description:
+    (x,) = step.inputs
+    return x - step.reshape([1 if axis in step.params["axis"] else size for axis, size in enumerate(x.shape)])
+
+
+_MARGINS: dict[str, Callable[[Description], Description]] = {
+    **dict.fromkeys(("abs", "sqrt", "rsqrt", "reciprocal", "log"), lambda step: step.inputs[0]),
+    **dict.fromkeys(("maximum", "minimum", "comparison"), lambda step: step.inputs[0] - step.inputs[1]),
+    **dict.fromkeys(("max", "min"), _behind_the_winner),
+    "divide": lambda step: step.inputs[1],
+    "log1p": lambda step: step.inputs[0] + 1,
+}
+"""For each step that is not smooth everywhere, a value whose sign changes where it is not."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +93,8 @@ class Objective:
         found = [enclose(cast(y, dtype), self.arithmetic) for y, dtype in results]
         return Enclosure(_joined([y.value for y in found]), _joined([y.budget for y in found]))
 
-    def gradient(self, place: int, inputs: Sequence[Any] | None = None) -> Description:
-        leaves = as_leaves(self.inputs if inputs is None else inputs)
+    def gradient(self, place: int) -> Description:
+        leaves = as_leaves(self.inputs)
         outputs = self._outputs(self.spec(*leaves))
         return pull_back(outputs, list(map(describe, self.weights)), [leaves[place]])[0]
 
@@ -104,21 +120,29 @@ class Objective:
         return float(found.value), float(found.budget)
 
     def is_smooth(self, at: Coordinate, points: Sequence[float]) -> bool:
-        """False if there is a pole, the edge of a domain or a kink between two points."""
-        x = float(self.inputs[at.place][at.index])
-        error = np.zeros(self.inputs[at.place].shape)
+        """False if a kink, a pole or the edge of a domain lies between two points."""
+        wide = replace(self.arithmetic, acc="float64")
+        sides = [self._margins(at.moved(self.inputs, point)) for point in points]
+        for pair in zip(*sides, strict=True):
+            before, after = (np.sign(enclose(margin, wide).value) for margin in pair)
+            if not np.array_equal(before, after, equal_nan=True):
+                return False
+        # A pole such as that of 1 / x² has the same sign on both sides, but no bound across it.
+        x, error = float(self.inputs[at.place][at.index]), np.zeros(self.inputs[at.place].shape)
         error[at.index] = max(x - points[0], points[1] - x)
         blurred = [tensor(y, error=error) if place == at.place else y for place, y in enumerate(self.inputs)]
-        # In float64, so that an overflow is not taken for a pole.
-        wide = replace(self.arithmetic, acc="float64")
-        for y, known in zip(
-            *(self._outputs(self.spec(*as_leaves(x))) for x in (blurred, self.inputs)), strict=True
-        ):
-            if (np.isinf(enclose(y, wide).budget) & np.isfinite(enclose(known, wide).budget)).any():
-                return False
-        sides = [walk(self.gradient(at.place, at.moved(self.inputs, point))) for point in points]
-        choices = [pair for pair in zip(*sides, strict=True) if pair[0].op == "comparison"]
-        return all(np.array_equal(*(enclose(choice, wide).value for choice in pair)) for pair in choices)
+        for step, plain in zip(self._steps(blurred), self._steps(self.inputs), strict=True):
+            if step.op in _POLES:
+                lost = np.isinf(enclose(step, wide).budget) & np.isfinite(enclose(plain, wide).budget)
+                if lost.any():
+                    return False
+        return True
+
+    def _steps(self, inputs: Sequence[Any]) -> list[Description]:
+        return walk(*self._outputs(self.spec(*as_leaves(inputs))))
+
+    def _margins(self, inputs: Sequence[Any]) -> list[Description]:
+        return [_MARGINS[step.op](step) for step in self._steps(inputs) if step.op in _MARGINS]
 
 
 def _joined(arrays: Sequence[Array]) -> Array:

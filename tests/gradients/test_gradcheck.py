@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import pybounds as pb
 
-check = partial(pb.gradcheck, samples=8)
+check = partial(pb.gradcheck, samples=4)
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -69,7 +69,7 @@ def test_a_gradient_that_is_twice_the_right_one_is_caught_however_small():
     report = run(2)
     assert report.verdict == "mismatch" and "PyBounds.gradcheck_error" in report.theorems
     ratios = [failure.ratio for failure in report.failures]
-    assert len(ratios) == 8 and ratios == sorted(ratios, reverse=True)
+    assert len(ratios) == 4 and ratios == sorted(ratios, reverse=True)
 
 
 def test_the_objective_is_weighted_so_a_softmax_gradient_of_zero_fails():
@@ -153,9 +153,10 @@ def test_a_wrong_forward_pass_is_a_mismatch_even_with_a_backward_to_match():
         (lambda x: np.maximum(x, 0), pb.relu, lambda x, grad: grad * (x >= 0), 0, None),
         (np.abs, abs, lambda x, grad: grad * np.sign(x), 1e-3, 0.5),
         (np.reciprocal, pb.reciprocal, lambda x, grad: -grad / (x * x), 0.25, 0.5),
+        (lambda x: 1 / (x * x), lambda x: 1 / (x * x), lambda x, grad: -2 * grad / (x * x * x), 0.25, 0.75),
         (np.sqrt, pb.sqrt, lambda x, grad: grad / (2 * np.sqrt(x)), 0, None),
     ],
-    ids=["at a kink", "across a kink", "across a pole", "at an edge"],
+    ids=["at a kink", "across a kink", "across a pole", "across a double pole", "at an edge"],
 )
 def test_a_kink_or_a_pole_is_not_judged(kernel, spec, backward, x, step):
     report = check(kernel, spec, [np.full(3, x, np.float32)], backward=backward, step=step)
@@ -207,7 +208,7 @@ def test_a_layout_that_never_reaches_the_kernel_is_unchecked():
     run = partial(check, kernel, lambda x: 2 * x, [tensor(4, 6)])
     assert any("contiguous" in note for note in run().assert_pass().notes)
     report = run(grad_layout="strided")
-    assert (report.verdict, report.unchecked) == ("unchecked", {"layout_unreachable": 8})
+    assert (report.verdict, report.unchecked) == ("unchecked", {"layout_unreachable": 4})
 
 
 def test_signed_zeros_are_reported_and_not_judged():

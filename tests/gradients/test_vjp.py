@@ -31,6 +31,15 @@ def test_torchs_function_backward_is_within_the_bound(name, dtype):
     pb.assert_close(autograd(TORCH[name], x, grad), spec(x, grad), **declared)
 
 
+@pytest.mark.parametrize(("name", "declared"), [("softplus", {}), ("erf", {"intermediates": "bfloat16"})])
+def test_a_backward_kernel_can_be_probed(name, declared):
+    def backward(x, grad):
+        return autograd(TORCH[name], x, grad)
+
+    spec, shapes = pb.vjp(SPECS[name]), [(200,), (200,)]
+    pb.probe(backward, spec, shapes, dtype="bfloat16", framework="torch", **declared).assert_pass()
+
+
 SHARED = {
     "arithmetic": (lambda x, y: (x * y - y) / (2 + x * x) + -x, [(3, 1, 5), (4, 1)]),
     "scalar": (lambda x, y: x * y + y, [(3, 4), ()]),

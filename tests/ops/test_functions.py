@@ -86,7 +86,7 @@ def test_recorded_gpu_outputs_pass(path):
 def test_torch_and_numpy_pass_their_probes(name, dtype):
     declared = {"intermediates": dtype} if name == "rsqrt" and dtype in HALVES else {}
     run = partial(pb.probe, spec=SPECS[name], inputs=[(2051,)], dtype=dtype, save=False)
-    run(TORCH[name], framework="torch", **declared).assert_pass()
+    run(TORCH[name], framework="torch", min_certified=1, **declared).assert_pass()
     if hasattr(np, name):
         run(getattr(np, name)).assert_pass()
 
@@ -127,6 +127,17 @@ def test_special_values_are_due_exactly(name, x, due):
     value, budget = enclose(SPECS[name](f32(*x)), profile="cpu")
     np.testing.assert_array_equal(value, due)
     assert not budget.any()
+
+
+@pytest.mark.parametrize("name", ["tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus"])
+def test_a_huge_argument_is_certified(name):
+    x = torch.tensor([1e3, 1e7, 1e30])
+    pb.assert_close(TORCH[name](x), SPECS[name](x), min_certified=1)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_a_scalar_argument(name):
+    pb.assert_close(TORCH[name](torch.tensor(0.5)), SPECS[name](0.5))
 
 
 def test_silu_of_minus_infinity_is_its_limit_or_nan_and_no_other_number():

@@ -111,7 +111,8 @@ noncomputable def geluCubic (scale x : Real) : Real := scale * (x + 44715 / 1000
 noncomputable def geluTanh (scale x : Real) : Real := x * ((1 + tanh (geluCubic scale x)) / 2)
 
 /-- `y` is computed for `geluTanh scale x`. The cubic's two terms have one sign, so in whatever order it
-is evaluated it errs by its roundings alone. Nine cover its constants too, with `log2 e` folded in. -/
+is evaluated it errs by its roundings alone. Nine cover its constants too, with `log2 e` folded in:
+the usual order needs seven (`geluCubic_stepwise`). -/
 @[model] def Toolkit.GeluTanh (k : Toolkit) (relative absolute scale x y : Real) : Prop :=
   ∃ z gate, Approximates (growth k.rounder.u 9) (9 * (1 + |x|) * k.rounder.η) (geluCubic scale x) z ∧
     k.Sigmoid relative absolute True (2 * z) gate ∧ k.Gated x gate y

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from pybounds.gradients.backward import Backward, gradient
-from pybounds.graph.description import Description, tensor
+from pybounds.graph.description import Description
 from pybounds.ops.casts import intermediate
 from pybounds.ops.functions.activations import GELU_CUBIC, GELU_SCALE, cancelling_tanh, sigmoid
 from pybounds.ops.functions.elementary import cos, erf, exp, sin
-from pybounds.ops.selection import where
+from pybounds.ops.selection import either, minimum, where
 
 Formula = Callable[[Backward, Description], Description]
 
@@ -115,6 +113,8 @@ def _gelu_tanh(back: Backward, x: Description) -> Description:
 
 @_rule("softplus")
 def _softplus(back: Backward, x: Description) -> Description:
-    # Past the threshold a kernel may take the function for the identity. An undecided condition covers both.
-    may_skip = where(x >= back.params["threshold"], tensor(np.False_, error=1), False)
-    return back.grad * where(may_skip, 1, intermediate(sigmoid(x)))
+    # PyTorch multiplies before it divides, and takes the function for the identity past the threshold.
+    threshold = back.params["threshold"]
+    grown = intermediate(exp(minimum(x, threshold)))
+    ratio = where(x >= threshold, back.grad, back.grad * grown / intermediate(grown + 1))
+    return either(back.grad * intermediate(sigmoid(x)), ratio)

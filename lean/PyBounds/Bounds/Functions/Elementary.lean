@@ -115,8 +115,9 @@ private theorem as_ratio (hx : |x' - x| ≤ x_error) (pos : 0 < x) : |x' - x| �
 
 /-- `1 / x`, of an argument that cannot be zero. -/
 @[rule "EM-ELEM"] theorem reciprocal_error (kernel : Approximates relative absolute (1 / x') y) (hx : |x' - x| ≤ x_error)
-    (hmagnitude : |1 / x| ≤ magnitude) (inside : x_error < |x|) :
-    |y - 1 / x| ≤ afterCall (x_error / (|x| - x_error) * magnitude) magnitude relative absolute := by
+    (inside : x_error < |x|) :
+    |y - 1 / x| ≤ afterCall (x_error / (|x| - x_error) * (1 / |x|)) (1 / |x|) relative absolute := by
+  have hmagnitude : |1 / x| ≤ 1 / |x| := by rw [abs_div, abs_of_nonneg (x := 1) (by grind)]; exact le_refl _
   refine kernel.afterCall_le ?_ hmagnitude
   have low : |x| - x_error ≤ |x'| := by have := abs_le_add x x'; rw [abs_sub_comm] at this; clear hmagnitude; grind
   have ne : x ≠ 0 ∧ x' ≠ 0 := by clear hmagnitude; grind [abs]
@@ -149,12 +150,14 @@ theorem lipschitz_error (function : Lipschitz f steepness) (kernel : Approximate
   sin_error function kernel hx hmagnitude
 
 theorem exp_neg_le_decay {s t : Real} (ht : 0 ≤ t) (hts : t ≤ s) : exp (-s) ≤ decay t := by
-  have t0 : 0 ≤ t / 64 := by grind
-  have power := growth_mono (v := exp (s / 64) - 1) t0 (by have := one_add_le_exp (s / 64); grind) (Nat.le_refl 64)
-  have nonneg := growth_nonneg t0 64
-  rw [growth.eq_1 (exp _ - 1), show 1 + (exp (s / 64) - 1) = exp (s / 64) by clear power nonneg; grind, ← exp_nat_mul,
-    show ((64 : Nat) : Real) * (s / 64) = s by clear power nonneg; grind] at power
-  rw [exp_neg, decay]
+  have capped : 0 ≤ lesser t 1000000 ∧ lesser t 1000000 ≤ s := by grind [lesser]
+  rw [exp_neg, decay]; generalize lesser t 1000000 = m at capped
+  have power := growth_mono (u := m / 32) (v := exp (s / 32) - 1) (by grind) (by have := one_add_le_exp (s / 32); grind)
+    (Nat.le_refl 32)
+  have large := one_le_pow (a := 1 + m / 32) (by clear power; grind) 32
+  rw [growth, growth, show 1 + (exp (s / 32) - 1) = exp (s / 32) by clear power large; grind, ← exp_nat_mul,
+    show ((32 : Nat) : Real) * (s / 32) = s by clear power large; grind] at power
+  generalize (1 + m / 32) ^ 32 = p at *
   exact div_le_div (le_refl _) (by grind) (by grind) (by grind)
 
 /-- How far `erf` can move, when an argument of magnitude at least `size` is off by `error`. -/

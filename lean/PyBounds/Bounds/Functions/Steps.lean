@@ -87,7 +87,7 @@ theorem error_le (h : Stepwise ρ a x y) (unit : |x| ≤ 1) : |y - x| ≤ ρ + (
 
 end Stepwise
 
-/-- An upper bound on `exp (-t)` for `t ≥ 0`, in plain arithmetic. -/
-@[formula] def decay (t : K) : K := 1 / (1 + growth (t / 64) 64)
+/-- An upper bound on `exp (-t)` for `t ≥ 0`, in plain arithmetic that float64 can hold. -/
+@[formula] def decay (t : K) : K := 1 / (1 + lesser t 1000000 / 32) ^ 32
 
 end PyBounds
