@@ -80,10 +80,6 @@ from pybounds.probes.inputs import Input as Input
 from pybounds.probes.probe import probe as probe
 from pybounds.pytorch import compare_layers as compare_layers
 from pybounds.pytorch import from_torch as from_torch
-from pybounds.ops.softmax import log_softmax as log_softmax
-from pybounds.ops.softmax import logsumexp as logsumexp
-from pybounds.ops.softmax import softmax as softmax
-from pybounds.ops.cross_entropy import cross_entropy as cross_entropy
 from pybounds.registry import guards as guards
 from pybounds.registry.checking import check as check
 from pybounds.registry.claims import admissible as admissible

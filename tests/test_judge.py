@@ -105,7 +105,7 @@ def test_the_quick_test_agrees_with_the_interval(dtype, profile):
 
 
 def test_e4m3_may_saturate_or_give_nan():
-    for out, expected in [(448, "pass"), (math.nan, "pass"), (416, "mismatch")]:
+    for out, expected in [(448, "unchecked"), (math.nan, "unchecked"), (416, "mismatch")]:
         assert verdict(np.array([out], ml_dtypes.float8_e4m3fn), [1000.0]) == expected
 
 

@@ -18,6 +18,8 @@ EXIT_INTERNAL = 70
 # imported, so that no command pays for another's libraries.
 COMMANDS = {
     "bound": "pybounds.cli.bound:bound",
+    "cases": "pybounds.cli.cases:cases",
+    "compare": "pybounds.cli.compare:compare",
     "check": "pybounds.cli.check:check",
     "diff": "pybounds.cli.lint:diff",
     "lint": "pybounds.cli.lint:lint",

@@ -42,11 +42,6 @@ _PATH = click.Path(path_type=Path)
     metavar="SHARE",
     help="The share that a pass must certify.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@click.option(
-    "-v", "--verbose", is_flag=True, help="Show the whole report of a pass too, with its guarantee."
-)
-@click.option("--errors", is_flag=True, help="Show the measured errors in full.")
 @click.option("--failures", type=_PATH, metavar="FOLDER", help="Where to save failing cases.")
 @click.option(
     "--receipts",
@@ -58,6 +53,7 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--allow-not-run", is_flag=True, help="Succeed even if a kernel's device or framework is absent."
 )
+@results.output_options
 @arithmetic_options
 def check(
     paths: tuple[Path, ...],
@@ -66,9 +62,7 @@ def check(
     shard: str | None,
     seed: int | None,
     min_certified: float | None,
-    as_json: bool,
-    verbose: bool,
-    errors: bool,
+    output: results.Output,
     failures: Path | None,
     receipts: Path | None,
     write_receipts: bool,
@@ -87,7 +81,9 @@ def check(
     receipts = receipts or project.receipts
     if write_receipts and receipts is None:
         raise UsageError("--write-receipts needs --receipts FOLDER, or `receipts` under [tool.pybounds].")
-    options = Options(seed, errors, failures or True, receipts, write_receipts, arithmetic, min_certified)
+    options = Options(
+        seed, output.errors, failures or True, receipts, write_receipts, arithmetic, min_certified
+    )
     with results.output_to_stderr():
         found = jobs.find(paths or project.kernels)
         chosen = [job for job in _jobs(found, project, kernel, options) if jobs.matches(job.name, patterns)]
@@ -95,14 +91,7 @@ def check(
 
     if not reports and not found.problems:
         found.problems.append(_nothing_to_check(paths or project.kernels, bool(patterns or shard)))
-    if as_json:
-        results.print_json(reports, found.problems)
-    elif reports:
-        results.print_table(reports, verbose=verbose)
-        for report in reports if errors else ():
-            results.print_errors(report)
-    for problem in found.problems:
-        click.echo(f"Error: {problem}", err=True)
+    results.publish(reports, found.problems, output)
     sys.exit(results.exit_status(reports, found.problems, allow_not_run=allow_not_run))
 
 

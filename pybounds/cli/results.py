@@ -1,20 +1,25 @@
 """Prints the results of a run, and gives its exit status."""
 
+import functools
 import json
-import math
 import os
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 
 from pybounds.cli import EXIT_FAILED, EXIT_REFUSED, EXIT_UNCHECKED, EXIT_USAGE
+from pybounds.cli.page import page
+from pybounds.errors import UsageError
+from pybounds.files.atomic import write_atomically
 from pybounds.judge.report import Report
-from pybounds.judge.text import WIDTH
+from pybounds.judge.text import WIDTH, figures
 from pybounds.judge.verdict import Verdict
 from pybounds.registry.jobs import excused
 
@@ -22,6 +27,51 @@ SCHEMA = 1
 
 _STATUS = {Verdict.REFUSED: EXIT_REFUSED, Verdict.UNCHECKED: EXIT_UNCHECKED, Verdict.NOT_RUN: EXIT_UNCHECKED}
 _COLOURS = {Verdict.PASS: "green", Verdict.UNCHECKED: "yellow", Verdict.NOT_RUN: "yellow"}
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool
+    html: Path | None
+    verbose: bool
+    errors: bool
+
+
+def output_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags for how results are shown, and passes them to `command` as one `output`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+    @click.option(
+        "--html", type=click.Path(path_type=Path, dir_okay=False), help="Write a report as one page."
+    )
+    @click.option("-v", "--verbose", is_flag=True, help="Show the whole report of a pass too.")
+    @click.option("--errors", is_flag=True, help="Show the measured errors in full.")
+    @functools.wraps(command)
+    def gathered(as_json: bool, html: Path | None, verbose: bool, errors: bool, **options: Any) -> None:
+        command(output=Output(as_json, html, verbose, errors), **options)
+
+    return gathered
+
+
+def publish(
+    reports: Sequence[Report], problems: Sequence[str], output: Output, *, table: bool = True
+) -> None:
+    if output.as_json:
+        _print_json(reports, problems)
+    elif reports:
+        if table:
+            _print_table(reports, verbose=output.verbose)
+        else:
+            click.echo("\n\n".join(map(str, reports)))
+        for report in reports if output.errors else ():
+            _print_errors(report)
+    for problem in problems:
+        click.echo(f"Error: {problem}", err=True)
+    if output.html:
+        try:
+            write_atomically(output.html, page(reports, problems).encode(errors="replace"))
+        except OSError as error:
+            raise UsageError(f"{output.html} cannot be written: {error}.") from None
 
 
 def exit_status(
@@ -35,14 +85,14 @@ def exit_status(
     return min(statuses + [EXIT_USAGE] * bool(problems or not reports), default=0)
 
 
-def print_json(reports: Sequence[Report], problems: Sequence[str] = ()) -> None:
+def _print_json(reports: Sequence[Report], problems: Sequence[str] = ()) -> None:
     results = [report.to_dict() for report in reports]
     click.echo(
         json.dumps({"schema": SCHEMA, "results": results, "problems": problems}, indent=1, allow_nan=False)
     )
 
 
-def print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
+def _print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
     """One line for each result, then the whole report of each that did not pass."""
     verdicts = max(len("verdict"), *(len(report.verdict) for report in reports))
     names = min(max(len("name"), *(len(report.name) for report in reports)), WIDTH - verdicts - 26)
@@ -50,9 +100,7 @@ def print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
     for report in reports:
         name = report.name if len(report.name) <= names else "..." + report.name[3 - names :]
         verdict = click.style(f"{report.verdict:<{verdicts}}", fg=_COLOURS.get(report.verdict, "red"))
-        ratio = f"{report.worst_ratio:.3g}" if report.total and math.isfinite(report.worst_ratio) else "-"
-        judged = report.total and report.verdict in (Verdict.PASS, Verdict.UNCHECKED)
-        share = f"{report.certified_share:.1%}" if judged else "-"
+        ratio, share = figures(report)
         click.echo(f"{name:<{names}}  {verdict}  {ratio:>11}  {share:>9}")
     for report in reports:
         if verbose or not report or report.warnings or (len(reports) == 1 and report.notes):
@@ -84,30 +132,31 @@ def _promises(report: Report) -> Iterator[str]:
         )
 
 
-def print_errors(report: Report) -> None:
-    for figures in filter(None, map(report.details.get, ("errors", "errors_against_replaced"))):
-        click.echo(f"\nMeasured error of {report.name}, against {figures.get('against', 'exact')}")
-        click.echo("\n".join(_error_lines(figures)))
+def _print_errors(report: Report) -> None:
+    for measured in filter(None, map(report.details.get, ("errors", "errors_against_replaced"))):
+        click.echo(f"\nMeasured error of {report.name}, against {measured.get('against', 'exact')}")
+        click.echo("\n".join(_error_lines(measured)))
 
 
-def _error_lines(figures: dict[str, Any]) -> Iterator[str]:
+def _error_lines(measured: dict[str, Any]) -> Iterator[str]:
     columns = ("max", "mean", "p95", "p99")
     yield " " * 14 + "".join(f"{column:>11}" for column in columns)
     for kind in ("absolute", "relative", "ulp"):
-        yield f"  {kind:<12}" + "".join(f"{figures[kind][column]:>11.3g}" for column in columns)
-    yield from _entry("normalised", f"{figures['normalised']:.3g}")
-    yield from _entry("ratio p99.9", f"{figures['ratio_p99.9']:.3g}")
+        yield f"  {kind:<12}" + "".join(f"{measured[kind][column]:>11.3g}" for column in columns)
+    yield from _entry("normalised", f"{measured['normalised']:.3g}")
+    yield from _entry("ratio p99.9", f"{measured['ratio_p99.9']:.3g}")
     counts = (
-        f"{figures[f'{kind}_differences']} {kind.replace('_', ' ')}" for kind in ("nan", "inf", "signed_zero")
+        f"{measured[f'{kind}_differences']} {kind.replace('_', ' ')}"
+        for kind in ("nan", "inf", "signed_zero")
     )
     yield from _entry("differences", ", ".join(counts))
-    yield from _entry("bias", figures["bias"]["direction"])
-    if worst := figures.get("worst"):
+    yield from _entry("bias", measured["bias"]["direction"])
+    if worst := measured.get("worst"):
         where = (
             f"{worst['probe']}, shape {list(worst['shape'])}, {_sizes(worst['sizes'])}, seed {worst['seed']}"
         )
         yield from _entry("worst", f"ratio {worst['ratio']:.3g} on {where}")
-    for place, point in enumerate(figures.get("trend", ())):
+    for place, point in enumerate(measured.get("trend", ())):
         yield from _entry("" if place else "trend", f"{point['normalised']:.3g} at {_sizes(point['sizes'])}")
 
 

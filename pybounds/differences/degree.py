@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from pybounds.graph.description import Description, walk
 
-
 _LINEAR = {
     *("reshape", "transpose", "broadcast_to", "concatenate", "slice", "take"),
     *("add", "subtract", "negative", "cast", "sum", "mean", "cumsum"),

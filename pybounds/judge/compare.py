@@ -18,6 +18,7 @@ from pybounds.judge.attribution import widest_step
 from pybounds.judge.blind_spots import blind_spots, lost_terms, unusual_error
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.hints import hints
+from pybounds.judge.picture import draw
 from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import UNCHECKED, Status, Verdict
@@ -218,7 +219,11 @@ def _report(comparison: Comparison, tally: Tally, min_certified: float, name: st
         worst=worst,
         failures=tally.worst if worst.ratio > 1 else [],
         failing_region=None if box is None else tuple((part.start, part.stop) for part in box),
-        _later=Later(records=comparison.records, widest_step=lambda: widest_step(comparison, telling)),
+        _later=Later(
+            records=comparison.records,
+            picture=lambda: draw(comparison.root.shape, comparison.examined()),
+            widest_step=lambda: widest_step(comparison, telling),
+        ),
     )
 
 

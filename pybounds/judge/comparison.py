@@ -59,16 +59,20 @@ class Comparison:
                 self._forget()
         return tally
 
-    def records(self) -> Elements:
-        """Every element's record, as NumPy arrays."""
-        whole = {field.name: np.empty(self.root.shape) for field in fields(Elements)}
-        whole["status"] = np.empty(self.root.shape, np.int8)
+    def examined(self) -> Iterator[tuple[Tile, Elements]]:
+        """Every element's record, a tile at a time, as flat NumPy arrays."""
         with self.evaluation.running():
             for tile, enclosure in self._pieces(None):
                 elements = self._examine(tile, self._actual(tile), self._flat(enclosure), slice(None))
-                for name, array in whole.items():
-                    array[tile] = to_numpy(getattr(elements, name)).reshape(tiles.extent(tile))
+                yield tile, Elements(**{name: to_numpy(array) for name, array in vars(elements).items()})
         self._forget()
+
+    def records(self) -> Elements:
+        whole = {field.name: np.empty(self.root.shape) for field in fields(Elements)}
+        whole["status"] = np.empty(self.root.shape, np.int8)
+        for tile, elements in self.examined():
+            for name, array in whole.items():
+                array[tile] = getattr(elements, name).reshape(tiles.extent(tile))
         return Elements(**whole)
 
     def _forget(self) -> None:

@@ -10,6 +10,7 @@ from pybounds.arrays.convert import to_numpy
 from pybounds.errors import UsageError
 from pybounds.judge import text
 from pybounds.judge.interval import Elements
+from pybounds.judge.picture import Picture
 from pybounds.judge.statistics import error_statistics
 from pybounds.judge.tally import Element
 from pybounds.judge.verdict import Verdict, worst
@@ -20,6 +21,7 @@ class Later:
     """The parts of a report that cost another evaluation, and so wait until they are asked for."""
 
     records: Callable[[], Elements] | None = None
+    picture: Callable[[], Picture | None] = lambda: None
     widest_step: Callable[[], str | None] = lambda: None
     notes: Callable[[], list[str]] = list
 
@@ -96,6 +98,9 @@ class Report:
         if self._later.records is None:
             raise UsageError("This report has no elements of its own. Look in its outputs or its probes.")
         return self._later.records()
+
+    def picture(self) -> Picture | None:
+        return self._later.picture()
 
     def errors(self, against: Any = None) -> dict[str, Any]:
         """Measured figures of the error, against the exact value or another kernel's output."""

@@ -1,5 +1,7 @@
 """A report in plain words, for 80 columns."""
 
+import math
+import shlex
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -19,23 +21,36 @@ _REASONS = {
 
 
 def headline(report: Any) -> str:
-    named = f"{report.verdict}: {report.name}" if report.name else str(report.verdict)
+    return ": ".join(filter(None, [report.verdict, report.name, finding(report)]))
+
+
+def finding(report: Any) -> str:
     if report.message:
-        return f"{named}: {report.message}"
+        return str(report.message)
     of_all = f"of {report.total:,} elements"
     if report.verdict == Verdict.INVALID:
-        return f"{named}: {report.invalid:,} {of_all} have a NaN or an infinity wrong (stage: {report.stage})"
+        return f"{report.invalid:,} {of_all} have a NaN or an infinity wrong (stage: {report.stage})"
     if report.verdict == Verdict.MISMATCH:
-        return f"{named}: {report.outside:,} {of_all} are outside the proved interval"
+        return f"{report.outside:,} {of_all} are outside the proved interval"
     share = f"{report.certified_share:.1%} certified"
     if report.verdict == Verdict.UNCHECKED:
-        return f"{named}: nothing is outside, but only {share}, where {report.min_certified:.0%} is needed"
-    return f"{named}: {share}, worst ratio {report.worst_ratio:.3g}"
+        return f"nothing is outside, but only {share}, where {report.min_certified:.0%} is needed"
+    return f"{share}, worst ratio {report.worst_ratio:.3g}"
+
+
+def figures(report: Any) -> tuple[str, str]:
+    """The worst ratio and the certified share, for a table."""
+    ratio = f"{report.worst_ratio:.3g}" if report.total and math.isfinite(report.worst_ratio) else "-"
+    judged = report.total and report.verdict in (Verdict.PASS, Verdict.UNCHECKED)
+    return ratio, f"{report.certified_share:.1%}" if judged else "-"
 
 
 def describe(report: Any) -> str:
     lines = textwrap.wrap(headline(report), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-    for label, content in [*_findings(report), *_grounds(report)]:
+    for label, content in [*findings(report), *grounds(report)]:
+        if label == "replay":  # A command must stay on one line to be pasted.
+            lines.append(f"  {label:<12} {content}")
+            continue
         lines += textwrap.wrap(
             content,
             WIDTH,
@@ -47,7 +62,7 @@ def describe(report: Any) -> str:
     return "\n".join(lines)
 
 
-def _findings(report: Any) -> Iterator[tuple[str, str]]:
+def findings(report: Any) -> Iterator[tuple[str, str]]:
     if report.probes:
         yield from _probe_findings(report)
     elif report.parts:
@@ -63,7 +78,7 @@ def _findings(report: Any) -> Iterator[tuple[str, str]]:
     yield from (("estimate", warning) for warning in report.warnings)
     yield from (("note", note) for note in report.notes)
     if report.case_file:
-        yield "replay", f"pybounds check {report.case_file}"
+        yield "replay", f"pybounds check {shlex.quote(report.case_file)}"
 
 
 def _probe_findings(report: Any) -> Iterator[tuple[str, str]]:
@@ -93,7 +108,7 @@ def _element_findings(report: Any) -> Iterator[tuple[str, str]]:
         yield "widest step", report.widest_step
 
 
-def _grounds(report: Any) -> Iterator[tuple[str, str]]:
+def grounds(report: Any) -> Iterator[tuple[str, str]]:
     if report.arithmetic:
         declared = ({**report.arithmetic, "profile": _profile_name(report.arithmetic)}).items()
         yield "declared", ", ".join(f"{name}={value}" for name, value in declared)

@@ -20,6 +20,7 @@ class Kind:
     suggests: str
     draw: Callable[[Rng, Shape, Format], Array]
     certifies: bool = True
+    """False for data so extreme that a match says little of ordinary use."""
     one_at_a_time: bool = False
     """Each input in turn gets this data, while the others get normal values."""
 
@@ -91,8 +92,10 @@ KINDS = [
         lambda rng, shape, _: np.exp(1.5 * normal(rng, shape)),
     ),
     Kind("signed-zeros", "a zero that is treated as special", _signed_zeros),
-    Kind("subnormal", "subnormals flushed to zero", _subnormal, one_at_a_time=True),
-    Kind("near-overflow", "an intermediate that overflows", _near_overflow, one_at_a_time=True),
+    Kind("subnormal", "subnormals flushed to zero", _subnormal, certifies=False, one_at_a_time=True),
+    Kind(
+        "near-overflow", "an intermediate that overflows", _near_overflow, certifies=False, one_at_a_time=True
+    ),
     Kind(
         "nan",
         "a NaN that is hidden, or that spreads",

@@ -45,19 +45,7 @@ class Setup:
             for name, given in self.inputs.items()
             if given.role != "out"
         }
-        try:
-            result = self.spec(*leaves.values())
-        except (Refusal, UsageError):
-            raise
-        except Exception as error:
-            raise UsageError(f"The spec raised {type(error).__name__}: {error}") from error
-        found = descriptions(result)
-        if not found or not all(isinstance(part, Description) for part in found):
-            raise UsageError(
-                f"A spec returns a description, or a tuple or dict of them, not {type(result).__name__}. "
-                "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
-            )
-        return result, leaves
+        return call_spec(self.spec, list(leaves.values())), leaves
 
     def placeholders(self, sizes: Binding) -> dict[str, Array]:
         """Arrays of the right shapes and types that take no memory, but for the fixed ones."""
@@ -71,6 +59,22 @@ class Setup:
             except ValueError:
                 raise UsageError(f"The value of {name} has shape {given.value.shape}, not {shape}.") from None
         return arrays
+
+
+def call_spec(spec: Callable[..., Any], leaves: Sequence[Description]) -> Any:
+    try:
+        result = spec(*leaves)
+    except (Refusal, UsageError):
+        raise
+    except Exception as error:
+        raise UsageError(f"The spec raised {type(error).__name__}: {error}") from error
+    found = descriptions(result)
+    if not found or not all(isinstance(part, Description) for part in found):
+        raise UsageError(
+            f"A spec returns a description, or a tuple or dict of them, not {type(result).__name__}. "
+            "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
+        )
+    return result
 
 
 def set_up(

@@ -13,6 +13,7 @@ from pybounds.errors import Refusal, UsageError
 from pybounds.judge.cases import SUFFIX, read_case
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
+from pybounds.probes.folder import MANIFEST, is_probe_folder, judge_folder
 from pybounds.probes.frameworks import Absent
 from pybounds.probes.probe import Save
 from pybounds.probes.replay import as_stimulus
@@ -75,21 +76,21 @@ def find(paths: Sequence[Path]) -> Found:
 
 
 def _files(path: Path, found: Found) -> Iterator[Path]:
+    """The Python files, the case files and the folders of probes at or under `path`."""
     if not path.exists():
         found.problems.append(f"{path} does not exist.")
     elif not path.is_dir():
+        yield path.parent if path.name == MANIFEST else path
+    elif is_probe_folder(path):
         yield path
     else:
-        for file in sorted(path.rglob("*")):
-            hidden = any(
-                part.startswith(".") or part == "site-packages" for part in file.relative_to(path).parts
-            )
-            if (
-                not hidden
-                and file.is_file()
-                and (file.suffix == SUFFIX or (file.suffix == ".py" and registers_kernels(file)))
-            ):
-                yield file
+        for entry in sorted(path.iterdir()):
+            if entry.name.startswith(".") or entry.name == "site-packages":
+                continue
+            if entry.is_dir():
+                yield from () if entry.is_symlink() else _files(entry, found)
+            elif entry.suffix == SUFFIX or (entry.suffix == ".py" and registers_kernels(entry)):
+                yield entry
 
 
 def kernel_job(entry: Registration, options: Options) -> Job:
@@ -114,6 +115,8 @@ def kernel_job(entry: Registration, options: Options) -> Job:
 
 def case_job(path: Path, options: Options, entry: Registration | None = None) -> Job:
     """Judges the recorded output; with `entry`, runs that kernel on the case's inputs instead."""
+    if entry is None and path.is_dir():
+        return Job(str(path), partial(judge_folder, path, options.arithmetic, options.min_certified))
     if entry is None:
         return Job(str(path), partial(_judge_case, path, options))
     return Job(f"{entry.name} on {path}", partial(_rerun, path, options, entry))

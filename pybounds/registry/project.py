@@ -75,8 +75,15 @@ def load_kernels(path: Path) -> list[Registration]:
     Raises `Absent` if it needs a framework that is not installed.
     """
     path, before = path.resolve(), list(REGISTERED)
+    namespace = import_file(path)
+    return [entry for entry in REGISTERED if entry not in before or belongs_to(entry, path, namespace)]
+
+
+def import_file(path: Path) -> dict[str, object]:
+    """Runs a user's Python file, and gives its globals."""
+    path = path.resolve()
     try:
-        namespace = _import(path)
+        return _import(path)
     except Refusal:
         raise
     except (Exception, SystemExit) as error:
@@ -91,7 +98,6 @@ def load_kernels(path: Path) -> list[Registration]:
         raise UsageError(
             f"{place}: {'' if isinstance(error, UsageError) else type(error).__name__ + ': '}{error}"
         ) from error
-    return [entry for entry in REGISTERED if entry not in before or belongs_to(entry, path, namespace)]
 
 
 def belongs_to(entry: Registration, path: Path, namespace: dict[str, object]) -> bool:
