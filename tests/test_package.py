@@ -16,7 +16,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     ["errors"],
     ["arrays"],
-    ["proofs", "files"],
+    ["files"],
+    ["proofs"],
     ["arithmetic"],
     ["graph"],
     ["ops"],

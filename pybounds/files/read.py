@@ -149,6 +149,6 @@ def _typed(array: NDArray, source: Source, integers_expected: bool) -> tuple[NDA
             if np.any(changed := (narrow.astype(stored) != wide) & (wide == wide)):
                 raise UsageError(
                     f"{source.path} holds {name} values that are not {source.dtype} values, such as "
-                    f"{float(wide[changed][0])!r}. Leave out :{source.dtype}, or save what the kernel was given."
+                    f"{float(wide[changed][0])!r}. Leave out :{source.dtype}, or save the real values."
                 )
     return narrowed, f", widened to {name}"
