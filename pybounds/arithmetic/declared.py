@@ -48,6 +48,8 @@ class Arithmetic:
     """Subnormal inputs and results may become zero. By default, from the profile."""
     math: str | None = None
     """`"precise"` (the default) or `"fast"` functions and division."""
+    steps: Any = None
+    """Declarations for just the steps of some ops, such as `{"conv2d": {"operands": "tf32"}}`."""
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -63,9 +65,15 @@ class Arithmetic:
     def overridden(self, other: "Arithmetic | None") -> "Arithmetic":
         return self if other is None else replace(self, **other.given())
 
+    def at(self, op: str) -> "Arithmetic":
+        """What holds for a step of `op`."""
+        return self.overridden(dict(self.steps or ()).get(op))
+
     def to_dict(self) -> dict[str, Any]:
         """The declared fields as JSON data, which `declare` reads back."""
         given = self.given()
+        if self.steps is not None:
+            given["steps"] = {op: declared.to_dict() for op, declared in self.steps}
         if isinstance(self.profile, Profile):
             built_in = PROFILES.get(self.profile.name) == self.profile
             given["profile"] = self.profile.name if built_in else asdict(self.profile)
@@ -106,6 +114,8 @@ def _checked(name: str, value: Any) -> Any:
         if (choice := _SPELLINGS.get(spelt, spelt)) not in CHOICES[name]:
             raise UsageError(f"{name} must be one of {', '.join(CHOICES[name])}, not {value!r}.")
         return choice
+    if name == "steps":
+        return _checked_steps(value)
     if name == "ftz" and not isinstance(value, bool):
         raise UsageError(f"ftz must be True or False, not {value!r}.")
     if name == "profile" and isinstance(value, Mapping):
@@ -116,3 +126,17 @@ def _checked(name: str, value: Any) -> Any:
     if name == "profile" and not isinstance(value, Profile | str):
         raise UsageError(f"profile must be a name or a pybounds.Profile, not {value!r}.")
     return value
+
+
+def _checked_steps(steps: Any) -> tuple[tuple[str, Arithmetic], ...]:
+    """As pairs, so that a declaration can be hashed."""
+    try:
+        pairs = dict(steps).items()
+        return tuple(
+            (op, own if isinstance(own, Arithmetic) else declare(None, {**own})) for op, own in pairs
+        )
+    except UsageError:
+        raise
+    except (TypeError, ValueError):
+        example = '{"conv2d": {"operands": "tf32"}}'
+        raise UsageError(f"steps maps the names of ops to declarations, as {example} does.") from None

@@ -25,6 +25,7 @@ _ARITHMETIC = [
     click.option("--rounding", metavar="|".join(CHOICES["rounding"]), help="The direction of rounding."),
     click.option("--ftz/--no-ftz", default=None, help="Whether subnormals may become zero."),
     click.option("--math", metavar="|".join(CHOICES["math"]), help="The accuracy of functions and division."),
+    click.option("--steps", type=json.loads, metavar="JSON", help="Declarations for just some ops, by name."),
 ]
 
 

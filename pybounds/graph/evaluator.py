@@ -19,7 +19,7 @@ from pybounds.errors import Refusal
 from pybounds.graph import tiles
 from pybounds.graph.description import CONSTANT, INPUT, Description, walk
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.registry import find_primitive
+from pybounds.graph.registry import find_primitive, require_primitives
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.proofs.evaluate import Rule, combined_bound
 from pybounds.proofs.store import Proofs, load
@@ -55,6 +55,7 @@ class Evaluation:
         """The type of the output that the root is stored to, if one is being judged."""
         self.latest = {} if latest is None else latest
         """A step's costly work on its latest tile, which the evaluation without underflow may reuse."""
+        require_primitives(op for op, _ in arithmetic.steps or ())
         self.nodes = walk(root)
         self.proofs = proofs or load()
         self.backend = backend or Backend.of(node.array for node in self.nodes)
@@ -215,7 +216,7 @@ class Step:
         self.primitive = find_primitive(node.op)
         if self.primitive.theorem:
             evaluation.proofs.theorem(self.primitive.theorem, self.primitive.error_model)
-        declared = evaluation.arithmetic.overridden(node.arithmetic)
+        declared = evaluation.arithmetic.at(node.op).overridden(node.arithmetic)
         wide = node.wide or any(operand.wide for operand in node.inputs)
         self.arithmetic: Resolved = resolve(declared, evaluation.proofs, wide=wide)
         self.reference: Rounder = self.format("float64").rounder(flush=True)

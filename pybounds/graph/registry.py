@@ -1,7 +1,7 @@
 """The ops that exist: public functions, which build descriptions, and the primitives that they build."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -69,3 +69,10 @@ def find_primitive(name: str) -> Primitive:
     if name not in PRIMITIVES:
         raise Refusal(f"The op {name!r} has no theorem in this version of pybounds.")
     return PRIMITIVES[name]
+
+
+def require_primitives(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in PRIMITIVES:
+            computing = sorted(known for known, found in PRIMITIVES.items() if found.theorem)
+            raise UsageError(f"steps names {name!r}, which is no step. There are {', '.join(computing)}.")

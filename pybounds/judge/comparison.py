@@ -34,7 +34,7 @@ class Comparison:
         self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
         self.backend = Backend.of([out, *(node.array for node in walk(root))])
         self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, stored=self.dtype)
-        last = resolve(arithmetic.overridden(root.arithmetic), proofs)
+        last = resolve(arithmetic.at(root.op).overridden(root.arithmetic), proofs)
         self.profile = last.profile
         self.store = Store(
             get_format(self.dtype, proofs) if is_float(self.dtype) else None, last.directed, last.ftz

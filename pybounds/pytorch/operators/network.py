@@ -94,7 +94,7 @@ def _cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
 ) -> Any:
-    how = ("none", "mean", "sum")[reduction]
+    how: Any = ("none", "mean", "sum")[reduction]
     indices = target.shape != logits.shape
     if indices and weight is None:
         return cross_entropy(
