@@ -31,16 +31,15 @@ def is_frozen(node: Any) -> bool:
     return bool(node.meta.get("custom", {}).get(_FROZEN))
 
 
-def _label(module: Any, *, frozen: bool) -> None:
+def _label(graph: Any) -> None:
     """Notes on each operator what decomposing it would lose. Its parts inherit the notes."""
-    for node in module.graph.nodes:
-        node.meta["custom"] = {_SOURCE: operator_name(node.target), _FROZEN: frozen}
-        for source in node.all_input_nodes:
-            if source.op == "get_attr" and isinstance(
-                inner := getattr(module, source.target), torch.fx.GraphModule
-            ):
-                switches = operator_name(node.target) == "wrap_with_set_grad_enabled"
-                _label(inner, frozen=not node.args[0] if switches else frozen)
+    for node in graph.nodes:
+        name = operator_name(node.target)
+        # A `no_grad` or `autocast` block is one node here, and its operators keep their own names.
+        node.meta["custom"] = {
+            _SOURCE: None if name.startswith("wrap_with_") else name,
+            _FROZEN: name == "wrap_with_set_grad_enabled" and not node.args[0],
+        }
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def trace(reference: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
             program = torch.export.export(module, tuple(args), dict(keywords), strict=False)
-            _label(program.graph_module, frozen=False)
+            _label(program.graph)
             return Trace(program.run_decompositions(dict(_decompositions())))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
