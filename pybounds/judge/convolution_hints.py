@@ -8,11 +8,13 @@ import numpy as np
 
 from pybounds.arithmetic.rounding import ulp
 from pybounds.arrays.convert import to_numpy
+from pybounds.graph.description import Description
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.interval import examine
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
-from pybounds.ops.convolution.functions import CONVOLUTIONS, FORWARD, GRAD_WEIGHT, geometry_of
+from pybounds.ops.casts import stored_dtype
+from pybounds.ops.convolution.functions import CONVOLUTIONS, GRAD_INPUT, GRAD_WEIGHT, TRANSPOSED, geometry_of
 
 _MOST_TILES = 4
 _TRANSFORM_ROUNDINGS = 2**8
@@ -24,14 +26,20 @@ _LEAK_ROUNDINGS = 2**4
 def stored_sums(comparison: Comparison) -> Iterator[tuple[dict[str, Any], str]]:
     """The declaration, and its cause, for a kernel that adds into its 16-bit output again and again."""
     for node in comparison.evaluation.nodes:
-        dtype = node.inputs[0].dtype if node.op in CONVOLUTIONS and node.op not in FORWARD else None
-        if dtype in ("float16", "bfloat16"):
-            geometry, by_image = geometry_of(node), node.op in GRAD_WEIGHT
-            count = math.prod(geometry.batch if by_image else geometry.weight_shape[2:])
-            each = "image of the batch" if by_image else "position of the kernel"
+        count, each = _stores(node)
+        if count > 1 and (dtype := stored_dtype(node.inputs[0])) in ("float16", "bfloat16"):
             cause = f"a sum stored in {dtype} after each {each}, as in PyTorch's own CPU convolutions"
-            if count > 1:
-                yield {"partials": dtype, "partial_roundings": count}, cause
+            yield {"partials": dtype, "partial_roundings": count}, cause
+
+
+def _stores(node: Description) -> tuple[int, str]:
+    """How often such a kernel stores each sum of this step, and after what."""
+    is_bias_gradient = node.op == "sum" and node.params["axis"] in [(0, 2), (0, 2, 3)]
+    if is_bias_gradient or (node.op in GRAD_WEIGHT and geometry_of(node).batch):
+        return node.inputs[0].shape[0], "image of the batch"
+    if node.op in (*GRAD_INPUT, *TRANSPOSED):
+        return math.prod(node.inputs[1].shape[2:]), "position of the kernel"
+    return 1, "sum"
 
 
 def transform(comparison: Comparison, tally: Tally) -> str | None:
@@ -61,9 +69,9 @@ def transform(comparison: Comparison, tally: Tally) -> str | None:
         limit = max(limit, _LEAK_ROUNDINGS * format.rounder().u)
     if not 0 < excess <= limit * largest:
         return None
+    spread = ", and some reach elements that must be zero" if leaks else ""
     return (
-        f"The errors are at most {excess / largest:.1g} of the largest output"
-        f"{', and some reach elements that must be zero' if leaks else ''}. That looks like a Winograd or FFT "
-        "convolution, which mixes neighbouring inputs and has no proved bound. If it is one, select a direct "
-        "or an implicit-GEMM algorithm."
+        f"The errors are about {excess / largest:.1g} of the largest output{spread}. That looks like a "
+        "Winograd or FFT convolution, which mixes neighbouring inputs and has no proved bound. If it is "
+        "one, select a direct or an implicit-GEMM algorithm."
     )

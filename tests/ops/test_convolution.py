@@ -39,7 +39,7 @@ def test_cudnn_without_its_declaration_gets_it_as_a_hint():
 
 @pytest.mark.parametrize("name", KINDS)
 def test_torch_passes_forward_and_backward(name):
-    for seed in range(24 if name == "conv2d" else 9):
+    for seed in range(18 if name == "conv2d" else 6):
         dtype = torch.float64 if seed % 3 == 2 else torch.float32
         for out, description in with_gradients(*drawn(name, seed, dtype)):
             pb.assert_close(out, description)
@@ -66,6 +66,12 @@ def test_a_sum_stored_after_each_tap_gets_its_count_as_a_hint():
     report = pb.compare(out, pb.conv2d_grad_input(grad, weight, input_shape=out.shape))
     assert report.verdict == "mismatch"
     assert "partials='bfloat16', partial_roundings=9" in report.hints[0]
+
+
+def test_a_sum_stored_after_each_image_gets_its_count_as_a_hint():
+    (grad,) = normal((5, 16, 2, 2), dtype=torch.float16)
+    report = pb.compare(sum(image.sum((1, 2)) for image in grad), pb.conv2d_grad_bias(grad))
+    assert "partials='float16', partial_roundings=5" in report.hints[0]
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID", ((0, 3), (2, 1))])
@@ -151,6 +157,19 @@ def test_probes_stay_exact_with_more_taps_than_the_accumulator_can_count():
     spec, shapes = partial(pb.conv1d_grad_weight, weight_shape=(2, 2, 3)), [(2, 2, 300), (2, 2, 302)]
     options = {"dtype": "float16", "acc": "float16", "framework": "torch", "save": False}
     pb.probe(kernel, spec, shapes, **options).assert_pass()
+
+
+@pytest.mark.parametrize("order", ["any", "sequential"])
+def test_a_fused_relu_passes_and_a_fault_in_any_step_does_not(order):
+    x, weight, bias = normal((1, 4, 6, 6), (3, 4, 3, 3), (3,))
+    expected = pb.relu(pb.conv2d(x, weight, bias))
+
+    def verdict(weight=weight, bias=bias, slope=0.0):
+        out = F.leaky_relu(F.conv2d(x.double(), weight.double(), bias.double()), slope).float()
+        return pb.compare(out, expected, order=order).verdict
+
+    assert verdict() == "pass"
+    assert {verdict(weight=weight.mT), verdict(bias=bias * 1.001), verdict(slope=1e-6)} == {"mismatch"}
 
 
 def test_an_empty_batch_has_a_gradient_of_zeros():

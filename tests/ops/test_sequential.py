@@ -12,15 +12,16 @@ import pybounds as pb
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.rounding import round_to
 from tests.enclosures import enclose, rationals, rounded, share_used
-from tests.lean import rational, run_lean
+from tests.lean import run_lean
 
 
 def lean_tensor(name, array):
     """A Lean function from `Index` to the elements of a 4-D array, each with no error."""
     _, channels, rows, columns = array.shape
     place = f"((i.outer * {channels} + i.channel) * {rows} + i.row) * {columns} + i.column"
-    entries = ", ".join(rational(float(x)) for x in array.ravel())
-    table = f"def {name}s : Array Rat := #[{entries}]"
+    # Lean reads a string far faster than a list of numerals.
+    entries = " ".join(str(Fraction(float(x)) * 2**60) for x in array.ravel())
+    table = f'def {name}s : List Rat := ("{entries}".splitOn " ").map (mkRat ·.toInt! (2 ^ 60))'
     return f"{table}\ndef {name} (i : Index) : Budgeted Rat := .exact {name}s[{place}]!"
 
 
@@ -91,7 +92,7 @@ def test_no_kernel_that_adds_in_order_leaves_the_budget(
         (pb.matmul(given_a, b), held * rationals(b)) if products else (pb.sum(given_a, 1), held)
     )
     declared = {"acc": acc, "ftz": ftz, "rounding": "any" if directed else "nearest", "order": "sequential"}
-    for width in (acc, "float64"):
+    for width in (format, get_format("float64")):
         to_integer = math.floor if directed else round
         computed = fold(terms, lambda x: rounded(x, width, to_integer, flush=ftz))  # noqa: B023
         assert share_used(computed, description, **declared) <= 1

@@ -1,7 +1,9 @@
 """The public convolutions. Options mean what they do in `torch.nn.functional`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec
 
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
@@ -13,6 +15,8 @@ TRANSPOSED = ("conv_transpose1d", "conv_transpose2d")
 GRAD_INPUT = ("conv1d_grad_input", "conv2d_grad_input")
 GRAD_WEIGHT = ("conv1d_grad_weight", "conv2d_grad_weight")
 CONVOLUTIONS = (*FORWARD, *TRANSPOSED, *GRAD_INPUT, *GRAD_WEIGHT)
+
+Arguments = ParamSpec("Arguments")
 
 
 @function
@@ -116,91 +120,25 @@ def conv2d_grad_bias(grad: Any) -> Description:
     return channel_sums(grad, 2)
 
 
-@function
-def conv1d(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> Description:
-    """`conv2d` along one axis. `padding=[(k - 1, 0)]` makes a kernel of length `k` causal."""
-    return _build(
-        "conv1d", [x, weight, bias], stride=stride, padding=padding, dilation=dilation, groups=groups
-    )
+def _along_one_axis(builder: Callable[Arguments, Description]) -> Callable[Arguments, Description]:
+    """The op that takes the same arguments as `builder`, with a length in place of a height and a width."""
+    name, signature = builder.__name__.replace("2d", "1d"), inspect.signature(builder)
+
+    @functools.wraps(builder)
+    def build(*arguments: Arguments.args, **options: Arguments.kwargs) -> Description:
+        given = signature.bind(*arguments, **options)
+        given.apply_defaults()
+        return _build(name, list(given.args), **given.kwargs)
+
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = f"`{builder.__name__}` along one axis."
+    return function(build)
 
 
-@function
-def conv1d_grad_input(
-    grad: Any,
-    weight: Any,
-    *,
-    input_shape: Sequence[int],
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> Description:
-    """`conv2d_grad_input` along one axis."""
-    return _build(
-        "conv1d_grad_input",
-        [grad, weight],
-        input_shape=input_shape,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-    )
-
-
-@function
-def conv1d_grad_weight(
-    grad: Any,
-    x: Any,
-    *,
-    weight_shape: Sequence[int],
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> Description:
-    """`conv2d_grad_weight` along one axis."""
-    return _build(
-        "conv1d_grad_weight",
-        [grad, x],
-        weight_shape=weight_shape,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-    )
-
-
-@function
-def conv_transpose1d(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    output_padding: PerAxis = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> Description:
-    """`conv_transpose2d` along one axis."""
-    return _build(
-        "conv_transpose1d",
-        [x, weight, bias],
-        output_padding=output_padding,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-    )
+conv1d = _along_one_axis(conv2d)
+conv1d_grad_input = _along_one_axis(conv2d_grad_input)
+conv1d_grad_weight = _along_one_axis(conv2d_grad_weight)
+conv_transpose1d = _along_one_axis(conv_transpose2d)
 
 
 def channel_sums(x: Description, rank: int) -> Description:
