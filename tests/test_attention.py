@@ -141,6 +141,12 @@ def test_only_cpu_admits_the_cubic_exponential():
     assert pb.compare(out, expected, profile="ieee").verdict == "mismatch"
 
 
+@pytest.mark.parametrize("profile", ["nvidia-sm100", "amd-cdna3", "webgpu"])
+def test_other_profiles_have_a_bound(profile):
+    arrays = inputs()
+    pb.assert_close(Flash(softcap=20)(*arrays), pb.attention(*arrays, softcap=20), profile=profile)
+
+
 def test_partials_admit_splits_stored_in_16_bits():
     class Stored(Flash):
         def merge(self, outs, lses):

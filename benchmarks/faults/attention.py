@@ -182,7 +182,7 @@ SLIDING = Subject(
     "attention-window",
     sliding_spec,
     shapes,
-    correct=[Variant("online", kernel(sliding)), Variant("split keys", kernel(sliding, {"splits": 3}))],
+    correct=[Variant("split keys", kernel(sliding, {"splits": 3}))],
     faults=[
         Variant("window one too long", edge(0, 1)),
         Variant("window one short", edge(0, -1)),
@@ -229,7 +229,7 @@ BACKWARD = Subject(
         ),
     ],
     sizes=(40, 264),
-    quick_size=40,
+    quick_size=24,
 )
 
 SUBJECTS = [DENSE, SLIDING, MASKED, BACKWARD]

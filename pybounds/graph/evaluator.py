@@ -27,6 +27,7 @@ from pybounds.proofs.store import Proofs, load
 T = TypeVar("T")
 
 CACHE_BYTES = 384 * 2**20
+_SMALL_BYTES = 2**16
 _DEVICE_TILE_ELEMENTS = 2**22
 _FRAMES_PER_STEP = 12
 
@@ -203,8 +204,13 @@ class Evaluation:
         self._cache[key] = result, (size := _bytes(result))
         self._cached_bytes += size
         while self._cached_bytes > CACHE_BYTES and len(self._cache) > 1:
-            self._cached_bytes -= self._cache.popitem(last=False)[1][1]
+            self._cached_bytes -= self._cache.pop(self._least_needed(key))[1]
         return result
+
+    def _least_needed(self, newest: Hashable) -> Hashable:
+        """The oldest large item. A small one, such as the sums of some rows, may have cost many large ones."""
+        large = (key for key, (_, size) in self._cache.items() if size > _SMALL_BYTES and key != newest)
+        return next(large, next(iter(self._cache)))
 
 
 class Step:

@@ -8,6 +8,7 @@ from functools import partial
 
 from pybounds.arithmetic.accuracy import Accuracy, accuracy, reference_accuracy
 from pybounds.arithmetic.formats import Format, Rounder
+from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.evaluator import Step
 from pybounds.ops.casts import stored_dtype
@@ -34,7 +35,8 @@ class Kernel:
     polynomial: float
     division: Accuracy
     log: Accuracy
-    tanh: Accuracy | None
+    tanh: Callable[[Array], Accuracy]
+    """For arguments up to a given size."""
     is_reference: bool = False
 
     @property
@@ -92,7 +94,7 @@ def _declared(step: Step) -> Kernel:
         polynomial=own.relative if own.relative > exp.relative else 0.0,
         division=_worst(library("division", inner=True), library("reciprocal", inner=True)),
         log=_worst(library("log"), library("log2")),
-        tanh=library("tanh") if step.params["softcap"] else None,
+        tanh=lambda reach: library("tanh", reach=reach),
     )
 
 
@@ -110,7 +112,7 @@ def _reference(step: Step) -> Kernel:
         polynomial=0.0,
         division=library("division"),
         log=library("log"),
-        tanh=library("tanh"),
+        tanh=lambda _: library("tanh"),
         is_reference=True,
     )
 

@@ -102,7 +102,8 @@ class Rows:
         size = magnitude * math.nextafter(abs(params["scale"]), math.inf)
         if not (cap := params["softcap"]):
             return size, error
-        tanh = {f"tanh_{name}": getattr(kernel.tanh, name) for name in self._exp}
+        promised = kernel.tanh((size + error) / cap + 1)
+        tanh = {f"tanh_{name}": getattr(promised, name) for name in self._exp}
         error = self._bound("softcap", absolute=kernel.absolute, cap=cap, size=size, carried=error, **tanh)
         return _capped_at(size, cap), error
 
