@@ -160,6 +160,7 @@ def test_flushing_is_admitted_only_when_declared():
     x, flushed = f32(1e-40, 1), f32(-INF, 0)
     assert pb.compare(flushed, pb.log(x)).verdict == "invalid"
     pb.compare(flushed, pb.log(x), ftz=True).assert_no_mismatch()
+    pb.compare(flushed, pb.log(x), profile="nvidia-sm90", math="fast").assert_no_mismatch()
 
 
 def test_a_result_beyond_the_accumulator_may_overflow_but_not_saturate():

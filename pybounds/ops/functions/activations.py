@@ -12,7 +12,8 @@ from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.registry import function
-from pybounds.ops.functions.call import Call, Reference, Variables, elementwise, function_primitive
+from pybounds.ops.functions.call import Call, Reference, Variables, function_primitive
+from pybounds.ops.operands import elementwise
 
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _SCALE_RANGE = {"least_scale": 0.7978, "greatest_scale": 0.7979}

@@ -9,18 +9,13 @@ from typing import Any
 from pybounds.arithmetic.accuracy import Accuracy, accuracy_within, reference_error
 from pybounds.arithmetic.erf import erf
 from pybounds.arrays.convert import Array
-from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.graph.registry import primitive
 from pybounds.graph.tiles import Tile
+from pybounds.ops.operands import as_read, flushed
 
 Variables = Mapping[str, Any]
-
-
-def elementwise(op: str, x: Any, **params: Any) -> Description:
-    x = describe(x)
-    return node(op, [x], x.shape, **params)
 
 
 @dataclass(frozen=True)
@@ -36,19 +31,8 @@ class Call:
 
     def __init__(self, step: Step, argument: Enclosure) -> None:
         self.step, self.xp = step, step.xp
-        self.x, self.x_error = argument.value, argument.budget
+        self.x, self.x_error = argument.value, as_read(step, 0, argument).budget
         self._given = argument
-        if step.arithmetic.ftz:
-            self.flush()
-
-    def flush(self) -> None:
-        """The kernel may read a subnormal argument as zero."""
-        rounder = self.step.rounder(flush=True)
-        least, size = rounder.format.min_normal, abs(self.x)
-        if rounder.flush and self.xp.any((size < least + self._given.budget) & (size > 0)):
-            rule = self.step.rule("PyBounds.read_error")
-            read = rule.bound(least=least, x_error=self._given.budget, magnitude=size)
-            self.x_error = self.xp.where(self.xp.isfinite(size), read, self.step.array(self._given.budget))
 
     @cached_property
     def reach(self) -> Array:
@@ -56,10 +40,12 @@ class Call:
         return abs(self.x) if self._given.exact else self.step.total(abs(self.x), self._given.budget)
 
     def accuracy(self, function: str, *, inner: bool = False) -> Accuracy:
-        """Of the library's `function`, called at this argument."""
+        """Of the library's `function`, called at this argument, which a fast routine may read as zero."""
         found = accuracy_within(self.step, function, lambda: self.reach, inner=inner)
         if found.flush and not self.step.arithmetic.ftz:
-            self.flush()
+            least = self.step.rounder(flush=True).format.min_normal
+            if self.xp.any((abs(self.x) < least + self._given.budget) & (self.x != 0)):
+                self.x_error = flushed(self.step, self._given, least).budget
         return found
 
     def library(self, function: str, x: Array) -> Reference:

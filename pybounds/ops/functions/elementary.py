@@ -7,7 +7,8 @@ from pybounds.arithmetic.accuracy import accuracy, reference_error
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.registry import function
-from pybounds.ops.functions.call import Call, Reference, elementwise, function_primitive
+from pybounds.ops.functions.call import Call, Reference, function_primitive
+from pybounds.ops.operands import elementwise
 
 
 @function
