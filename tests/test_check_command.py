@@ -1,4 +1,4 @@
-"""`pybounds check`, `lint` and `diff`, receipts and the pytest plugin, from a project outside the checkout."""
+"""`pybounds check`, `lint` and `diff`, receipts and the pytest plugin, outside the checkout."""
 
 import json
 import os

@@ -280,5 +280,5 @@ def test_the_heat_map_keeps_one_bad_element_among_a_million():
     out = x.copy()
     out[1, 250, 999] = 0
     picture = pb.compare(out, pb.tensor(x)).picture()
-    assert np.argwhere(picture.ratio > 1).tolist() == [[270, 359]]
+    assert np.argwhere(picture.ratio > 1).tolist() == [[150, 199]]
     assert picture.counts.sum() == x.size and picture.counts[-1] == 1

@@ -63,9 +63,11 @@ def heat_map(picture: Picture) -> str:
         f'<image x="{_LEFT}" y="{_TOP}" width="{_RIGHT - _LEFT}" height="{_FLOOR - _TOP}" '
         f'preserveAspectRatio="none" href="{_png(pixels)}"/>'
     )
-    # A lone cell may be smaller than a pixel of the screen.
-    if len(outside := np.argwhere(picture.ratio > 1)) <= _MOST_RINGS and max(height, width) > 64:
-        for row, column in outside:
+    outside = picture.ratio > 1
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(outside, 2), (5, 5)).sum(axis=(2, 3))
+    # A lone cell is hard to see, so it gets a ring.
+    if len(lone := np.argwhere(outside & (around <= 2))) <= _MOST_RINGS and max(height, width) > 64:
+        for row, column in lone:
             x, y = _x((column + 0.5) / width), _y(1 - (row + 0.5) / height)
             body += f'<circle cx="{x:.1f}" cy="{y:.1f}" r="6"/>'
     for share in (0, 0.25, 0.5, 0.75, 1):

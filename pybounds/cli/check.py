@@ -10,6 +10,7 @@ import click
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.cli import results
 from pybounds.cli.options import arithmetic_options
+from pybounds.cli.progress import with_progress
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.registry import jobs
@@ -131,33 +132,13 @@ def _jobs(found: Found, project: Project, kernel: str | None, options: Options) 
 
 
 def _run(chosen: Sequence[Job], problems: list[str]) -> Iterator[Report]:
-    for job in _with_progress(chosen):
+    for job in with_progress(chosen):
         try:
             yield job.run()
         except UsageError as error:
             problems.append(
                 str(error) if job.name.split(" on ")[-1] in str(error) else f"{job.name}: {error}"
             )
-
-
-def _with_progress(chosen: Sequence[Job]) -> Iterator[Job]:
-    if not sys.stderr.isatty():
-        yield from chosen
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (
-        BarColumn(20),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("", total=len(chosen))
-        for done, job in enumerate(chosen):
-            progress.update(task, completed=done, description=job.name)
-            yield job
 
 
 def _nothing_to_check(paths: Sequence[Path], filtered: bool) -> str:

@@ -13,6 +13,7 @@ from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.rounding import representable
 from pybounds.cli import results
 from pybounds.cli.options import arithmetic_options, assignments, parameters
+from pybounds.cli.progress import with_progress
 from pybounds.cli.specs import by_position, param_option, spec_option, split_words
 from pybounds.errors import UsageError
 from pybounds.files.read import Tensor, read_tensor
@@ -73,7 +74,8 @@ def compare(
         if name == "dequantize" and "blocks" in tensors and tensors["blocks"].blocks:
             given.setdefault("format", tensors["blocks"].blocks)
         positional = by_position(name, function, [key for key in named if not _is_output(key)], given)
-        report = Job(name, lambda: _judge(positional, tensors, arithmetic, min_certified)).run()
+        job = Job(name, lambda: _judge(positional, tensors, arithmetic, min_certified))
+        (report,) = (each.run() for each in with_progress([job]))
         report.details["read"] = {key: f"{named[key]}: {tensor.how}" for key, tensor in tensors.items()}
         if output.errors and report.total and not report.parts:
             report.details["errors"] = report.errors()

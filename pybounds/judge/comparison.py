@@ -1,7 +1,8 @@
 """One output beside one description, judged tile by tile."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import cached_property
 
@@ -23,6 +24,9 @@ from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
 from pybounds.ops.casts import before_store
 from pybounds.proofs.store import Proofs
+
+ON_PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("on_progress", default=None)
+"""Is told the share of an output that has been judged."""
 
 
 class Comparison:
@@ -50,11 +54,13 @@ class Comparison:
 
     def tally(self, only: Iterable[Tile] | None = None, statuses: Array | None = None) -> Tally:
         """Judges the output, or `only` some regions of it. Fills `statuses`, a NumPy array, if given."""
-        tally = Tally()
+        tally, on_progress = Tally(), ON_PROGRESS.get()
         with self.evaluation.running():
             try:
                 for tile, enclosure in self._pieces(only):
                     self._judge(tile, enclosure, tally, statuses)
+                    if on_progress and only is None and statuses is None:
+                        on_progress(tally.counts.total() / self.root.size)
             finally:
                 self._forget()
         return tally

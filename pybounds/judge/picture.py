@@ -11,8 +11,8 @@ from pybounds.graph.tiles import Shape, Tile
 from pybounds.judge.interval import Elements
 from pybounds.judge.verdict import Status
 
-SIDE = 360
-"""The most cells on each axis of the map."""
+SIDE = 200
+"""The most cells on each axis of the map: few enough that each gets a pixel."""
 EDGES = 10.0 ** np.arange(-6, 3.01, 0.25)
 """The histogram's bins end at these, and one more bin takes the rest."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pybounds.arithmetic.formats import Format
+from pybounds.arithmetic.formats import Format, get_format
 from pybounds.arrays.convert import Array
 from pybounds.probes.values import Rng, full_precision, integers, signs, small_integers
 
@@ -70,8 +70,8 @@ class Terms:
         yield from self._every_term()
         # With few outputs, one draw could hide a fault by chance.
         for _ in range(min(8, math.ceil(32 / (self.a.rows * self.b.rows)))):
-            yield from self._sparse()
             yield from self._filling()
+            yield from self._sparse()
             yield from self._unpaired()
 
     @property
@@ -83,7 +83,9 @@ class Terms:
         first, second, spare = self._pairs(self.rng.permutation(self.length))
         each = max(1, int(min(self._capacity, self.most_terms)) // 2)
         rounds = max(1, math.ceil(len(first) / each))
-        product = min(9, max(1, self._capacity // max(1, 2 * min(each, len(first)))))
+        # The running sum stays small enough for even a narrow accumulator, which a later probe names.
+        product = 9 if self.length < 256 else 4 if self.length < 1024 else 1
+        product = min(product, max(1, self._capacity // max(1, 2 * min(each, len(first)))))
         turns = min(rounds, _MOST_ROUNDS)
         if self.out and min(self.a.least, self.b.least) >= 0 and self.length > 2**self.out.precision / 9:
             # Nothing cancels, so only a short sum shows one term in the output. The rows share the work.
@@ -207,10 +209,12 @@ class Terms:
             if side is ONES:
                 drawn.append(np.ones((1, self.length)))
                 continue
+            # So few bits survive any cut of the operands, and a failure then points to the sum.
+            format = side.format and min(side.format, get_format("bfloat16"), key=lambda f: f.precision)
             values = integers(
-                self.rng, (side.rows, len(first)), most, side.format, least=0 if signed else most / 2
+                self.rng, (side.rows, len(first)), most, format, least=0 if signed else most / 2
             )
-            if most > 2**side.bits:
+            if format and most > 2**format.precision:
                 values[:, small] = integers(self.rng, (side.rows, np.count_nonzero(small)), 3)
             if signed:
                 values *= signs(self.rng, values.shape)
