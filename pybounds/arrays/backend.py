@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Backend:
     @contextmanager
     def ieee(self) -> Iterator[None]:
         """Shields the checker's arithmetic from the caller's settings, and restores them."""
+        _keep_freed_memory()
         with ExitStack() as stack:
             stack.enter_context(gradual_underflow())
             stack.enter_context(np.errstate(all="ignore"))
@@ -53,6 +55,13 @@ class Backend:
                 stack.enter_context(torch.no_grad())
                 stack.enter_context(torch.autocast(self.device.type, enabled=False))
             yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands memory back once twice the largest block that it has freed lies idle, so each tile would
+    fault its arrays in afresh. Freeing one block, just under the 32 MiB that it adapts to, stops that."""
+    np.empty(31 * 2**20, np.uint8)
 
 
 _LEAST_NORMAL, _LEAST = [sys.float_info.min], [5e-324]

@@ -19,6 +19,7 @@ Array = Any
 _STEP = sys.float_info.epsilon
 _LEAST, _GREATEST = sys.float_info.min, sys.float_info.max
 _MOST_ROUNDINGS = 2**20
+_FAR_LARGER, _NARROW = 64, 2**10
 
 
 @dataclass
@@ -43,6 +44,12 @@ class Interval:
     @property
     def point(self) -> bool:
         return self.low is self.high
+
+
+def _width(x: Interval) -> float:
+    """So many roundings take the high end of `x` below its low end. NaN or infinite if none do."""
+    ratio = np.where(x.high == x.low, 1.0, x.high / x.low)
+    return 2 * (float(ratio.max(initial=1)) - 1) / _STEP + 4
 
 
 class Intervals:
@@ -85,6 +92,12 @@ class Intervals:
         """The quick way. Only NumPy says when a result left the normal range, where counting fails."""
         if self.xp is not np or count > _MOST_ROUNDINGS or not (a.nonnegative and b.nonnegative):
             return None
+        if a.point != b.point:
+            wide, point = (b, a) if a.point else (a, b)
+            if point.high.size >= _FAR_LARGER * wide.high.size and (more := _width(wide)) < _NARROW:
+                # A row's coefficient then costs one pass over the tile, not one for each end.
+                counted = Interval(wide.high, wide.high, known_nonnegative=True)
+                return self._counted(apply, *((a, counted) if a.point else (counted, b)), count + int(more))
         least, most = (b.high, b.low) if apply is operator.truediv else (b.low, b.high)
         try:
             with np.errstate(under="raise", over="raise"):

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from pybounds.arithmetic.rounding import round_to, ulp
 from pybounds.arrays.convert import Array
 from pybounds.probes.families import Probe, Site, family
 from pybounds.probes.values import full_precision, signs
@@ -56,6 +57,27 @@ def _covering(site: Site) -> Iterator[Probe]:
         yield _probe(site, name, "a term that is lost or counted twice", rows, core=number == 0)
 
 
+def _beside_ties(site: Site) -> Iterator[Probe]:
+    """Weights that put the live results just clear of a tie, where a narrow output shows a small error."""
+    out, given, weights = site.out, site.formats.get(0), site.formats.get(1)
+    if not (out and given and weights and out.precision < 24 and site.shape(1) == site.shape(0)[-1:]):
+        return
+    count, length = _rows(site)
+    bound = length * 2.0**-site.step.arithmetic.acc.precision
+    for number in range(1, 1 + min(4, math.ceil(_FEW / count))):
+        rows = round_to(_sparse(site, 2), given)
+        centred = rows - rows.mean(-1, keepdims=True) * (site.node.op == "layer_norm")
+        scale = np.sqrt((centred**2).mean(-1, keepdims=True) + site.node.params["eps"]).clip(given.min_normal)
+        live = np.nonzero(rows)
+        choices = round_to(1 + site.rng.random((len(live[0]), 128)), weights)
+        exact = abs(centred / scale)[live][:, None] * choices
+        spacing = ulp(exact, out)
+        clearance = abs(exact % spacing - spacing / 2) - exact * bound * site.rng.uniform(1, 2, (len(exact), 1))
+        probe = _probe(site, f"beside ties {number}", "a small error in the scale, such as a wrong count", rows)
+        probe.values[1][live[1]] = choices[np.arange(len(choices)), abs(clearance).argmin(-1)]
+        yield probe
+
+
 @family("rms_norm", "layer_norm")
 def _forward(site: Site) -> Iterator[Probe]:
     yield _probe(
@@ -66,6 +88,7 @@ def _forward(site: Site) -> Iterator[Probe]:
     quiet = _sparse(site, _FEW) * (math.sqrt(site.node.params["eps"]) or 1)
     yield _probe(site, "quiet", "a store that truncates, a wrong scale or an extra rounding", quiet)
     yield from _covering(site)
+    yield from _beside_ties(site)
     dense = full_precision(site.rng, _rows(site))
     yield _probe(site, "dense", "squares summed in a narrow format", dense)
     format = site.formats.get(0)

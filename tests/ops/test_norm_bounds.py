@@ -165,3 +165,15 @@ def test_a_long_welford_recurrence_stays_inside_where_it_drifts():
     assert abs(y - value)[0, 0] > 1e-3 * abs(value[0, 0])
     assert np.all(abs(y - value) <= budget)
     assert np.isfinite(budget).all()
+
+
+def test_a_row_s_coefficients_give_the_same_bound_over_a_long_row():
+    """The evaluator takes a shortcut where a tile is far larger than its coefficients."""
+    x = np.random.default_rng(0).standard_normal((3, 256)).astype(np.float32)
+    described = pb.rms_norm(x, eps=1e-5)
+    _, quick = enclose(described)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pybounds.proofs.intervals._FAR_LARGER", 2**30)
+        _, plain = enclose(described)
+    assert np.all((plain <= quick) & (quick <= plain * (1 + 1e-12)))
+    assert np.any(plain != quick)
