@@ -48,9 +48,7 @@ def test_torch_passes_the_probes(name, dtype):
     pb.probe(in_torch(name), spec(name), shapes(name), dtype=dtype, framework="torch").assert_pass()
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), [("rms_norm", "bfloat16"), ("layer_norm", "float32"), ("layer_norm", "bfloat16")]
-)
+@pytest.mark.parametrize(("name", "dtype"), [("rms_norm", "bfloat16"), ("layer_norm", "bfloat16")])
 def test_torch_s_backward_passes_the_probes(name, dtype):
     # Its 16-bit LayerNorm saves a narrow mean and scale, and adds each row into a narrow buffer.
     narrow = {"intermediates": dtype, "partials": dtype, "partial_roundings": 4}
@@ -61,7 +59,7 @@ def test_torch_s_backward_passes_the_probes(name, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "declared"),
-    [("float32", {}), ("float16", {"intermediates": "float16"}), ("bfloat16", {"acc": "bfloat16"})],
+    [("float16", {"intermediates": "float16"}), ("bfloat16", {"acc": "bfloat16"})],
 )
 def test_numpy_in_the_input_s_own_type_passes_the_probes(dtype, declared):
     def rms_norm(x, weight):

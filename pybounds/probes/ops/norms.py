@@ -72,8 +72,12 @@ def _beside_ties(site: Site) -> Iterator[Probe]:
         choices = round_to(1 + site.rng.random((len(live[0]), 128)), weights)
         exact = abs(centred / scale)[live][:, None] * choices
         spacing = ulp(exact, out)
-        clearance = abs(exact % spacing - spacing / 2) - exact * bound * site.rng.uniform(1, 2, (len(exact), 1))
-        probe = _probe(site, f"beside ties {number}", "a small error in the scale, such as a wrong count", rows)
+        clearance = abs(exact % spacing - spacing / 2) - exact * bound * site.rng.uniform(
+            1, 2, (len(exact), 1)
+        )
+        probe = _probe(
+            site, f"beside ties {number}", "a small error in the scale, such as a wrong count", rows
+        )
         probe.values[1][live[1]] = choices[np.arange(len(choices)), abs(clearance).argmin(-1)]
         yield probe
 
