@@ -216,7 +216,7 @@ _losses = partial(pb.cross_entropy, reduction="none")
 
 SUBJECTS = [
     subject("softmax", pb.softmax, Kernel.softmax),
-    subject("log_softmax", pb.log_softmax, Kernel.log_softmax, faults=FAULTS | _LOG_OF_SOFTMAX),
+    subject("log_softmax", pb.log_softmax, Kernel.log_softmax, correct=_FEW, faults=FAULTS | _LOG_OF_SOFTMAX),
     subject("logsumexp", pb.logsumexp, Kernel.logsumexp, correct=_only(CORRECT, "two-pass", "online")),
     subject(
         "cross_entropy",

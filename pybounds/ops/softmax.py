@@ -86,6 +86,7 @@ def _reduced_rows(step: Description) -> Shape:
 @primitive("softmax", theorem=_SOFTMAX, error_model="EM-SMX", tile=_whole_rows)
 def _enclose_softmax(step: Step, tile: Tile) -> Enclosure:
     rows = Rows(step, tile, step.params["axes"], coarse=bool(step.params.get("saved")), drops=True)
+    step.assume("A weight that the kernel keeps for its output is rescaled at most twice.")
     value = rows.weights / rows.total
     own = {f"{name}_{unit}": getattr(step.reference, unit) for name in _RECOVERY for unit in ("u", "eta")}
     size = step.rule("PyBounds.softmax_size").bound(reference=value, **rows.reference, **own)

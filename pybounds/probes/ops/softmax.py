@@ -143,8 +143,11 @@ def _sweeps(logits: _Logits) -> Iterator[Probe]:
     site = logits.site
     coarse = [site.step.arithmetic.intermediates, site.out if site.node.op in _LOSSES else None]
     width = min(_MANY, logits.length, *(max(2, 2 ** (format.precision - 4)) for format in coarse if format))
+    # A 16-bit accumulator has no bound on a dense row, so the sweeps must certify each row by themselves.
+    narrow = (precision := site.step.arithmetic.acc.precision) <= 16
+    width = min(width, max(2, 2 ** (precision - 5)))
     stride = 0 if logits.reduced else width
-    each = width if logits.reduced else width * logits.count
+    each = width if logits.reduced or narrow else width * logits.count
     most = max(2, min(_MOST_SWEEPS, _SWEPT_ELEMENTS // (logits.count * logits.length)))
     # The ends come first, since a long row is not swept whole.
     columns = np.arange(logits.length)
