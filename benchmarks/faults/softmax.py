@@ -152,6 +152,7 @@ FAULTS: dict[str, Changes] = {
 }
 
 _LOG_OF_SOFTMAX: dict[str, Changes] = {"log of the probability": lambda c: {"probability": np.asarray}}
+_TAIL: dict[str, Changes] = {"last key dropped": lambda c: {"add": lambda x: row_sum(x[:, :-1])}}
 _SHARED_GRADIENT: dict[str, Changes] = {
     "one upstream gradient for every row": lambda c: {"upstream": other_row}
 }
@@ -232,7 +233,7 @@ SUBJECTS = [
         partial(Kernel.cross_entropy, smoothing=SMOOTHING),
         targets,
         _FEW,
-        _only(FAULTS, "no shift", "total not rescaled", "one key dropped"),
+        _only(FAULTS, "no shift", "total not rescaled") | _TAIL,
     ),
     subject(
         "softmax_backward",

@@ -13,7 +13,7 @@ _LOSSES = ("cross_entropy", "labels")
 _FEW, _SOME, _MANY = 3, 32, 512
 """Live keys in a row. One of `_MANY` equal keys still weighs far more than the bound on their total."""
 
-_MOST_PAIRS, _MOST_SWEEPS, _SWEPT_ELEMENTS = 20, 32, 2**22
+_MOST_PAIRS, _MOST_SWEEPS, _SWEPT_ELEMENTS = 20, 128, 2**23
 
 _VANISHING = 256
 """A key this far down has no weight in float32."""
@@ -77,6 +77,8 @@ def _row_probes(site: Site) -> Iterator[Probe]:
     logits = _Logits(site)
     if 0 not in site.formats or not logits.count * logits.length:
         return
+    if site.node.op == "softmax" and any(step.node.op == "labels" for step in site.step.evaluation.steps):
+        return  # In a loss's gradient, the labels' probes set these logits together with the targets.
     yield from _range_probes(logits)
     if logits.masks:
         matrix = logits.normal()
@@ -138,14 +140,27 @@ def _precision_probes(logits: _Logits) -> Iterator[Probe]:
     yield logits.sparse("wide-gaps", "an exponential that is inaccurate, or is cut off, far from zero", gaps)
 
 
+def _sweep_width(site: Site) -> int:
+    """How many equal keys a row can have, while the loss of one still shows in the output."""
+    arithmetic = site.step.arithmetic
+    bits = [arithmetic.acc.precision - 5]
+    if arithmetic.intermediates:
+        bits.append(arithmetic.intermediates.precision - 4)
+    # Among many probabilities, a slight change moves some across a rounding boundary. That does not help
+    # a row's one loss, nor a result whose bound allows for rounded probabilities.
+    if site.out and site.node.op == "cross_entropy":
+        bits.append(site.out.precision - (4 if site.node.params["label_smoothing"] else 1))
+    elif site.out and site.node.op != "labels" and site.node is not site.step.evaluation.root:
+        bits.append(site.out.precision - 3)
+    return min(_MANY, 1 << max(1, min(bits)))
+
+
 def _sweeps(logits: _Logits) -> Iterator[Probe]:
     """Makes each column live in some row, with weight enough to be missed."""
     site = logits.site
-    coarse = [site.step.arithmetic.intermediates, site.out if site.node.op in _LOSSES else None]
-    width = min(_MANY, logits.length, *(max(2, 2 ** (format.precision - 4)) for format in coarse if format))
+    width = min(_sweep_width(site), logits.length)
     # A 16-bit accumulator has no bound on a dense row, so the sweeps must certify each row by themselves.
-    narrow = (precision := site.step.arithmetic.acc.precision) <= 16
-    width = min(width, max(2, 2 ** (precision - 5)))
+    narrow = site.step.arithmetic.acc.precision <= 16
     stride = 0 if logits.reduced else width
     each = width if logits.reduced or narrow else width * logits.count
     most = max(2, min(_MOST_SWEEPS, _SWEPT_ELEMENTS // (logits.count * logits.length)))
@@ -156,7 +171,9 @@ def _sweeps(logits: _Logits) -> Iterator[Probe]:
     for start in range(0, min(logits.length, most * each), each):
         places = order[(start + stride * logits.rows[:, None] + np.arange(width)) % logits.length]
         live = logits.rng.uniform(0, 1, places.shape)
-        live[:, 0] += math.log(width) * (site.node.op in _LOSSES)
+        if site.node.op == "cross_entropy":
+            # The loss is then small, and nearly proportional to the other keys' weight.
+            live = np.where(np.arange(width) == 0, math.log(2 * width), np.zeros_like(live))
         suggests = "a key that is left out of the total, or counted twice"
         yield logits.sparse("sweep", suggests, logits.magnified(live), places, core=start == 0)
 
