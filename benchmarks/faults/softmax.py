@@ -232,7 +232,7 @@ SUBJECTS = [
         partial(pb.cross_entropy, label_smoothing=SMOOTHING),
         partial(Kernel.cross_entropy, smoothing=SMOOTHING),
         targets,
-        _FEW,
+        _only(CORRECT, "online"),
         _only(FAULTS, "no shift", "total not rescaled") | _TAIL,
     ),
     subject(
@@ -249,7 +249,7 @@ SUBJECTS = [
         pb.vjp(pb.log_softmax),
         Kernel.log_softmax_backward,
         full_gradient,
-        _FEW,
+        _only(CORRECT, "online"),
         _only(FAULTS, "no shift", "one key dropped") | _SHARED_GRADIENT,
     ),
     subject(

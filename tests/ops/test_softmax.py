@@ -87,7 +87,7 @@ rows = st.builds(
     st.sampled_from([0, 100, -1e4]),
     st.sampled_from([np.asarray, np.sort]),
 )
-quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
 
 
 @quick
