@@ -37,6 +37,7 @@ import PyBounds.Bounds.Convert
 import PyBounds.Bounds.Convolution.Adjoint
 import PyBounds.Bounds.Convolution.Fold
 import PyBounds.Bounds.Norm
+import PyBounds.Bounds.Norm.Forms
 import PyBounds.Bounds.Norm.Gradient
 import PyBounds.Bounds.Norm.Statistics
 import PyBounds.Bounds.Norm.Welford
