@@ -1,6 +1,7 @@
 import PyBounds.Bounds.Attention.Scaled
 import PyBounds.Bounds.Attention.Correction
 import PyBounds.Bounds.Functions.Cubic
+import PyBounds.Bounds.Accumulate.Chunks
 import PyBounds.Bounds.Attention.Gradient
 import PyBounds.Bounds.Scaled
 import PyBounds.Bounds.Differences

@@ -79,7 +79,9 @@ theorem Rounder.keeps_round (r : Rounder) (d : Direction) (x : K) : r.Keeps (r.r
 namespace Bracket
 variable {s : Summation}
 
-private theorem tree (single : s.promotion = none) (t : ι → Term K) (passes promotions : Nat) (b : Bracket ι) :
+/-- The result of a bracketing is a tree of its nonzero terms, and stays one if it is rounded again. -/
+theorem tree (t : ι → Term K) (passes promotions : Nat) (b : Bracket ι)
+    (short : ∀ p ∈ s.promotion, b.indices.length ≤ p.interval + 1) :
     ∀ depth, b.height ≤ depth →
       let part := nonzero (b.indices.map t); let y := b.eval s.acc fun k => (t k).value
       part = [] ∧ y = 0 ∨ s.Tree depth passes promotions part y ∧ s.Tree depth passes promotions part (s.acc.fl y) := by
@@ -97,6 +99,12 @@ private theorem tree (single : s.promotion = none) (t : ι → Term K) (passes p
       exact .inl ⟨by simp [indices, nonzero, pos], by simp [eval, zero, none]⟩
   | add left right ihl ihr =>
     intro depth deep
+    simp only [indices, List.length_append] at short
+    replace ihl := ihl fun p hp => by have := short p hp; omega
+    replace ihr := ihr fun p hp => by have := short p hp; omega
+    have chunk (p) (hp : p ∈ s.promotion) := Nat.le_trans (Nat.add_le_add
+      (List.length_map (as := left.indices) t ▸ length_nonzero_le _)
+      (List.length_map (as := right.indices) t ▸ length_nonzero_le _)) (short p hp)
     obtain ⟨below, rfl⟩ : ∃ below, depth = below + 1 := ⟨depth - 1, by simp only [height] at deep; omega⟩
     have hl : left.height ≤ below := by simp only [height] at deep; omega
     have hr : right.height ≤ below := by simp only [height] at deep; omega
@@ -107,13 +115,13 @@ private theorem tree (single : s.promotion = none) (t : ι → Term K) (passes p
     rcases ihr below hr with ⟨empty, zero⟩ | ⟨rights, _⟩
     · rw [empty, zero, List.append_nil, Lean.Grind.Semiring.add_zero]
       exact (ihl _ (Nat.le_succ_of_le hl)).imp (fun h => ⟨h.1, by rw [h.2, none]⟩) And.right
-    exact .inr (lefts.addRounds rights (s.acc.rounds_fl _) (by simp [single]))
+    exact .inr (lefts.addRounds rights (s.acc.rounds_fl _) chunk)
 
 /-- Any bracketing of any permutation, within the declared depth, meets the model. -/
 @[witness Accumulates] theorem accumulates (b : Bracket ι) (t : ι → Term K) {ks : List ι} (perm : b.indices.Perm ks)
     (single : s.promotion = none) (deep : ∀ limit ∈ s.depth, b.height ≤ limit) :
     Accumulates s (ks.map t) (b.eval s.acc fun k => (t k).value) :=
-  ⟨_, (perm.map t).filter _, (tree single t _ _ b _ .refl).imp id fun h => ⟨_, deep, h.1⟩⟩
+  ⟨_, (perm.map t).filter _, (tree t _ _ b (by simp [single]) _ .refl).imp id fun h => ⟨_, deep, h.1⟩⟩
 
 /-- A sum in any bracketing meets the model. -/
 @[witness Sums] theorem sums (b : Bracket ι) (x : ι → K) {ks : List ι} (perm : b.indices.Perm ks)
