@@ -60,6 +60,17 @@ def off_by_one(op, *wrong):
     return judge
 
 
+def scaled_afterwards():
+    case = read_case(h100_case("matmul.cublas-e4m3-fast.swamped-32"))
+    described = pb.scaled_matmul(case.inputs["a"], case.inputs["b"], 3, 1)
+    return pb.compare(case.out * F32(3), described, profile="nvidia-sm90")
+
+
+def scaled_first():
+    described = pb.scaled_matmul(SWAMPED[None], ONES[:, None], ONES[None, :8], 1, block=8)
+    return pb.compare(in_order(SWAMPED).reshape(1, 1), described, profile="ieee")
+
+
 def through(dtype):
     return {"add": lambda terms: halves(terms, dtype), "partials": dtype}
 
@@ -100,6 +111,10 @@ NEEDED_BY = {
         "bias_error": off_by_one(pb.matmul, 2),
     },
     "sum_input_error": {"from_x": off_by_one(pb.sum, 0)},
+    "max_any_order": {"x_error": off_by_one(pb.max, 0)},
+    "min_any_order": {"x_error": off_by_one(pb.min, 0)},
+    "scaled_dot_any_order": {"inner_relative": scaled_afterwards, "magnitude": scaled_afterwards},
+    "either_error": {"first": scaled_first, "second": scaled_afterwards},
 }
 
 # No kernel here shows that these are needed: another term of the same size covers its error.
@@ -110,13 +125,18 @@ NOT_ISOLATED = {
     "mean_any_order": {"u", "eta", "relative", "absolute"},
     "dot_input_error": {"reference_error"},
     "sum_input_error": {"reference_error"},
+    "scaled_dot_any_order": {
+        *("u", "eta", "reach", "inner_absolute", "outer_relative", "outer_absolute", "input_error")
+    },
 }
 
 
 def test_the_table_lists_every_term():
     for rule, kernels in NEEDED_BY.items():
         types = store.load().rule(f"PyBounds.{rule}").types
-        assert {name for name in types if types[name] == "real"} == kernels.keys() | NOT_ISOLATED[rule]
+        assert {name for name in types if types[name] == "real"} == kernels.keys() | NOT_ISOLATED.get(
+            rule, set()
+        )
 
 
 @pytest.fixture(scope="module")
