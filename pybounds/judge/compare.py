@@ -169,7 +169,7 @@ def _judge_one(
     report = _report(comparison, tally, min_certified, name)
     if explain and report.failures:
         lost = lost_terms(comparison, report.failures[0].index)
-        report.hints = [lost] if lost else hints(comparison, tally)
+        report.hints = hints(comparison, tally, lost)
     elif explain and statuses is None and report:
         report.warnings = unusual_error(comparison)
         report._later = replace(report._later, notes=lambda: blind_spots(comparison))

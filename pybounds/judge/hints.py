@@ -77,14 +77,18 @@ DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = [convolution_hints.
 """Further explanations of a mismatch, which no declaration covers."""
 
 
-def hints(comparison: Comparison, tally: Tally) -> list[str]:
+def hints(comparison: Comparison, tally: Tally, lost: str | None = None) -> list[str]:
+    """`lost` says which terms look missing. They may only have been flushed or cut, so it comes last."""
     found: list[str] = []
     for weaker in _candidates(comparison):
-        if len(found) < (1 if weaker.last_resort else _MOST_HINTS) and _explains(comparison, tally, weaker):
+        wanted = not (found or lost) if weaker.last_resort else len(found) < _MOST_HINTS
+        if wanted and _explains(comparison, tally, weaker):
             declaration = ", ".join(f"{name}={value!r}" for name, value in weaker.keywords.items())
             found.append(
                 f"Declaring {declaration} would explain this output. A common cause is {weaker.cause}."
             )
+    if lost:
+        return [*found, lost]
     return found + [text for diagnose in DIAGNOSES if (text := diagnose(comparison, tally))]
 
 

@@ -46,4 +46,4 @@ def test_a_last_resort_is_hinted_only_when_nothing_else_explains():
     out = a.astype(ml_dtypes.bfloat16).astype(np.float32) @ b.astype(ml_dtypes.bfloat16).astype(np.float32)
     (hint,) = pb.compare(out, pb.matmul(a, b)).hints
     assert "operands='bfloat16'" in hint
-    assert not pb.compare(a[:, 1:] @ b[1:], pb.matmul(a, b)).hints
+    assert not pb.compare(-a @ b, pb.matmul(a, b)).hints
