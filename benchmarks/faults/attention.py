@@ -84,11 +84,6 @@ def only_float32(reason: str) -> Callable[[Config], str | None]:
     return lambda config: None if config.dtype == "float32" else reason
 
 
-def few_roundings(config: Config) -> str | None:
-    few = config.dtype == "bfloat16" and config.size <= 64
-    return "admitted: so few roundings stay within those of the probabilities and the store" if few else None
-
-
 def below_the_sums(config: Config) -> str | None:
     if config.dtype == "bfloat16":
         return "admitted: below one rounding of the probabilities"
@@ -148,11 +143,10 @@ DENSE = Subject(
             "shift floored at zero", kernel(plain, raised=lambda _, top, new: np.maximum(top, new).clip(0))
         ),
         Variant("float16 accumulator", narrow_accumulator(np.float16)),
-        Variant("bfloat16 accumulator", narrow_accumulator(BF16), few_roundings),
+        Variant("bfloat16 accumulator", narrow_accumulator(BF16)),
         Variant(
             "bfloat16 denominator",
             kernel(plain, add_total=lambda self, *state: rounded(Flash.add_total(self, *state), BF16)),
-            few_roundings,
         ),
         Variant(
             "silent TF32",

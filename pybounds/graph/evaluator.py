@@ -208,7 +208,7 @@ class Evaluation:
         return result
 
     def _least_needed(self, newest: Hashable) -> Hashable:
-        """The oldest large item. A small one, such as the sums of some rows, may have cost many large ones."""
+        """The oldest large item. A small one, such as some sums of rows, may have cost many large ones."""
         large = (key for key, (_, size) in self._cache.items() if size > _SMALL_BYTES and key != newest)
         return next(large, next(iter(self._cache)))
 

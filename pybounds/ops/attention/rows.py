@@ -15,7 +15,9 @@ _LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
 
 _COUNTS = ("keys", "terms")
 _SIZES = (*_COUNTS, "magnitude", "operand_sum", "input_error", "mask_size", "mask_slope", "mask_error")
-_MANY_ROWS, _ORDINARY, _SLIGHT = 1024, 2**12, 32
+_MANY_ROWS, _ORDINARY = 1024, 2**12
+_SLIGHT = {"top_size": 32, "keys": 1024}
+"""Below these, a size is shared however much it varies."""
 
 
 def above(x: float, bits: int) -> float:
@@ -44,11 +46,8 @@ def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
             }
     shared = dict(sizes)
     if math.prod(sizes["top_size"].shape) >= _MANY_ROWS:
-        # So many roundings to the accumulator are slight beside one of the probabilities.
-        rounding = max(rounder.u for rounder in kernel.probabilities)
-        slight = {"top_size": _SLIGHT, "keys": rounding / max(kernel.sums.acc.u, kernel.sums.cut) / _SLIGHT}
         for name, size in sizes.items():
-            if (greatest := float(size.max())) <= max(2 * float(size.min()), slight.get(name, 0)):
+            if (greatest := float(size.max())) <= max(2 * float(size.min()), _SLIGHT.get(name, 0)):
                 shared[name] = int(greatest) if name in _COUNTS else above(greatest, 3)
     return shared
 

@@ -11,7 +11,7 @@ from pybounds.ops.attention.scores import MASK, K, Q, V, position
 from pybounds.probes.families import Probe, Site, domain, family
 from pybounds.probes.values import full_precision, signs
 
-_VALUES_PER_COLUMN, _MOST_ROUNDS = 32, 16
+_VALUES_PER_COLUMN, _MOST_ROUNDS = 16, 32
 _LARGE_VALUE = 2.0**15
 _NARROW_SCORE = 12.0
 """The largest score that is of use when scores may be rounded to 16 bits."""
