@@ -16,7 +16,7 @@ from pybounds.ops.casts import stored_dtype
 from pybounds.ops.contraction import DOT, Contraction
 from pybounds.ops.sums.operand import Operand
 
-_SIDES = 256, 1024
+_SIDES = 512, 1024
 """A tile's side grows with K between these: short sums want the cache, and long ones a busy BLAS."""
 _THIN = 32
 _STREAMED_ELEMENTS, _STRETCH_ELEMENTS = 2**19, 2**21
