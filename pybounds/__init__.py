@@ -1,93 +1,24 @@
 """Check kernels against error bounds proved in Lean, not guessed tolerances."""
 
-from pybounds import ops as ops
-from pybounds.arithmetic.declared import Arithmetic as Arithmetic
-from pybounds.arithmetic.libraries import FunctionAccuracy as FunctionAccuracy
-from pybounds.arithmetic.profiles import MatrixUnit as MatrixUnit
-from pybounds.arithmetic.profiles import Profile as Profile
-from pybounds.differences.gradcheck import gradcheck as gradcheck
-from pybounds.errors import Refusal as Refusal
-from pybounds.errors import UsageError as UsageError
-from pybounds.gradients.vjp import vjp as vjp
-from pybounds.graph.description import Description as Description
-from pybounds.graph.description import tensor as tensor
-from pybounds.judge.compare import assert_close as assert_close
-from pybounds.judge.compare import compare as compare
-from pybounds.judge.report import Report as Report
-from pybounds.judge.verdict import Status as Status
-from pybounds.judge.verdict import Verdict as Verdict
-from pybounds.ops.attention.spec import attention as attention
-from pybounds.ops.casts import cast as cast
-from pybounds.ops.convolution.functions import conv1d as conv1d
-from pybounds.ops.convolution.functions import conv1d_grad_input as conv1d_grad_input
-from pybounds.ops.convolution.functions import conv1d_grad_weight as conv1d_grad_weight
-from pybounds.ops.convolution.functions import conv2d as conv2d
-from pybounds.ops.convolution.functions import conv2d_grad_bias as conv2d_grad_bias
-from pybounds.ops.convolution.functions import conv2d_grad_input as conv2d_grad_input
-from pybounds.ops.convolution.functions import conv2d_grad_weight as conv2d_grad_weight
-from pybounds.ops.convolution.functions import conv_transpose1d as conv_transpose1d
-from pybounds.ops.convolution.functions import conv_transpose2d as conv_transpose2d
-from pybounds.ops.cross_entropy import cross_entropy as cross_entropy
-from pybounds.ops.functions.activations import gelu as gelu
-from pybounds.ops.functions.activations import sigmoid as sigmoid
-from pybounds.ops.functions.activations import silu as silu
-from pybounds.ops.functions.activations import softplus as softplus
-from pybounds.ops.functions.activations import tanh as tanh
-from pybounds.ops.functions.elementary import cos as cos
-from pybounds.ops.functions.elementary import erf as erf
-from pybounds.ops.functions.elementary import exp as exp
-from pybounds.ops.functions.elementary import exp2 as exp2
-from pybounds.ops.functions.elementary import expm1 as expm1
-from pybounds.ops.functions.elementary import log as log
-from pybounds.ops.functions.elementary import log1p as log1p
-from pybounds.ops.functions.elementary import reciprocal as reciprocal
-from pybounds.ops.functions.elementary import rsqrt as rsqrt
-from pybounds.ops.functions.elementary import sin as sin
-from pybounds.ops.functions.elementary import sqrt as sqrt
-from pybounds.ops.indexing import take_along_axis as take_along_axis
-from pybounds.ops.norms import layer_norm as layer_norm
-from pybounds.ops.norms import rms_norm as rms_norm
-from pybounds.ops.pooling import avg_pool2d as avg_pool2d
-from pybounds.ops.pooling import max_pool2d as max_pool2d
-from pybounds.ops.products import matmul as matmul
-from pybounds.ops.quantisation import dequantize as dequantize
-from pybounds.ops.quantisation import quantize as quantize
-from pybounds.ops.reductions import max as max
-from pybounds.ops.reductions import mean as mean
-from pybounds.ops.reductions import min as min
-from pybounds.ops.reductions import sum as sum
-from pybounds.ops.rope import rope as rope
-from pybounds.ops.scaled import scaled_matmul as scaled_matmul
-from pybounds.ops.scans import cumprod as cumprod
-from pybounds.ops.scans import cumsum as cumsum
-from pybounds.ops.scans import prod as prod
-from pybounds.ops.selection import abs as abs
-from pybounds.ops.selection import clamp as clamp
-from pybounds.ops.selection import maximum as maximum
-from pybounds.ops.selection import minimum as minimum
-from pybounds.ops.selection import relu as relu
-from pybounds.ops.selection import where as where
-from pybounds.ops.softmax import log_softmax as log_softmax
-from pybounds.ops.softmax import logsumexp as logsumexp
-from pybounds.ops.softmax import softmax as softmax
-from pybounds.ops.structure import broadcast_to as broadcast_to
-from pybounds.ops.structure import concatenate as concatenate
-from pybounds.ops.structure import reshape as reshape
-from pybounds.ops.structure import stack as stack
-from pybounds.ops.structure import transpose as transpose
-from pybounds.probes.control import negative_control as negative_control
-from pybounds.probes.inputs import Input as Input
-from pybounds.probes.probe import probe as probe
-from pybounds.pytorch import compare_layers as compare_layers
-from pybounds.pytorch import from_torch as from_torch
-from pybounds.registry import guards as guards
-from pybounds.registry.checking import check as check
-from pybounds.registry.claims import admissible as admissible
-from pybounds.registry.dispatch import dispatch as dispatch
-from pybounds.registry.entries import default_guarantee as default_guarantee
-from pybounds.registry.entries import kernel as kernel
-from pybounds.registry.entries import kernels as kernels
-from pybounds.registry.guarantees import Claim as Claim
-from pybounds.registry.guarantees import NoStaticBound as NoStaticBound
-from pybounds.registry.guarantees import Unaudited as Unaudited
-from pybounds.registry.modes import modes as modes
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# The public names load when the first is used, so that importing pybounds, or asking for help, is quick.
+if TYPE_CHECKING:
+    from pybounds._api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__all__" or not name.startswith("_"):
+            public = {
+                key: value
+                for key, value in vars(importlib.import_module("pybounds._api")).items()
+                if key[0] != "_"
+            }
+            globals().update(public, __all__=sorted(public))
+        if name not in globals():
+            raise AttributeError(f"module 'pybounds' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

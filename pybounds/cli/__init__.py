@@ -14,19 +14,19 @@ EXIT_REFUSED = 3
 EXIT_UNCHECKED = 4
 EXIT_INTERNAL = 70
 
-# One row a subcommand: its name, and `module:attribute` of its Click command. Only the one that runs is
-# imported, so that no command pays for another's libraries.
+# One row a subcommand: its module and its summary. Only the one that runs is imported, so that neither
+# the help nor a command pays for another's libraries.
 COMMANDS = {
-    "bound": "pybounds.cli.bound:bound",
-    "cases": "pybounds.cli.cases:cases",
-    "compare": "pybounds.cli.compare:compare",
-    "check": "pybounds.cli.check:check",
-    "diff": "pybounds.cli.lint:diff",
-    "lint": "pybounds.cli.lint:lint",
-    "explain": "pybounds.cli.explain:explain",
-    "export": "pybounds.cli.export:export",
-    "goals": "pybounds.cli.goals:goals",
-    "verify": "pybounds.cli.export:verify",
+    "bound": ("bound", "Evaluate the bound of an op or of a theorem."),
+    "cases": ("cases", "Write an op's probe inputs to files, for any language."),
+    "check": ("check", "Check registered kernels, case files, or folders of them."),
+    "compare": ("compare", "Check tensors that a kernel in any language has dumped."),
+    "diff": ("lint", "Compare two runs, and show any loosened declaration."),
+    "explain": ("explain", "Show a theorem's statement, assumptions and formula."),
+    "export": ("export", "Build the proofs and write proofs/."),
+    "goals": ("goals", "Show a theorem's goal, and step through tactics."),
+    "lint": ("lint", "Check registrations and the proofs' freshness."),
+    "verify": ("export", "Rebuild and recheck the proofs, and compare proofs/."),
 }
 
 
@@ -39,9 +39,13 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, attribute = COMMANDS[cmd_name].split(":")
-        command: click.Command = getattr(importlib.import_module(module), attribute)
+        module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
