@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from pybounds.judge import comparison
 from pybounds.registry.jobs import Job
@@ -18,11 +19,13 @@ def with_progress(jobs: Sequence[Job]) -> Iterator[Job]:
     columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("", total=len(jobs))
+
+        def advance(done: int, share: float) -> None:
+            progress.update(task, completed=done + share)
+
         for done, job in enumerate(jobs):
             progress.update(task, completed=done, description=f"{done + 1}/{len(jobs)} {job.name}")
-            token = comparison.ON_PROGRESS.set(
-                lambda share, done=done: progress.update(task, completed=done + share)
-            )  # type: ignore[misc]
+            token = comparison.ON_PROGRESS.set(partial(advance, done))
             try:
                 yield job
             finally:

@@ -34,7 +34,9 @@ class Enclosure:
 
         def moved(part: Array) -> Array:
             plain = part is None or isinstance(part, int | float)
-            return part if plain else move(xp.broadcast_to(xp.asarray(part), self.value.shape))
+            if plain or part.shape == self.value.shape:
+                return part if plain else move(part)
+            return move(xp.broadcast_to(xp.asarray(part), self.value.shape))
 
         return Enclosure(move(self.value), moved(self.budget), moved(self.overflow))
 

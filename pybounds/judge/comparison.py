@@ -20,10 +20,15 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Evaluation, least_positive
 from pybounds.graph.tiles import Tile
 from pybounds.judge.interval import Elements, Store, examine
+from pybounds.judge.quick import quick_ratios, quick_theorem
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
 from pybounds.ops.casts import before_store
 from pybounds.proofs.store import Proofs
+
+_MOST_AT_ONCE = 2**18
+_RESOLUTION_STRIDE = 61
+"""A long output's resolution is taken from a sample."""
 
 ON_PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("on_progress", default=None)
 """Is told the share of an output that has been judged."""
@@ -90,10 +95,10 @@ class Comparison:
         xp = self.backend.xp
         for tile in self.evaluation.tiles() if only is None else only:
             enclosure, shape = self.evaluation.enclose(tile), tiles.extent(tile)
-            if xp is not np or math.prod(shape) <= 2 * tiles.ELEMENTS:
+            if xp is not np or math.prod(shape) <= _MOST_AT_ONCE:
                 yield tile, enclosure
                 continue
-            for part in tiles.grid(shape, tiles.tile_shape(shape)):
+            for part in tiles.grid(shape, tiles.tile_shape(shape, elements=_MOST_AT_ONCE)):
                 placed = tuple(
                     slice(t.start + p.start, t.start + p.stop) for t, p in zip(tile, part, strict=True)
                 )
@@ -107,19 +112,14 @@ class Comparison:
 
     def _judge(self, tile: Tile, enclosure: Enclosure, tally: Tally, statuses: Array | None) -> None:
         xp, actual, flat = self.backend.xp, self._actual(tile), self._flat(enclosure)
-        size = abs(flat.value)
-        allowance = flat.budget + self.store.reach(xp.minimum(abs(actual), size), xp)
-        self._add_resolution(tally, allowance, size)
-
-        cleared = self._cleared(flat, size)
-        if cleared is None:
+        self._add_resolution(tally, flat)
+        theorem = quick_theorem(self.store)
+        if theorem is None or self._near_floor(flat):
             places = xp.arange(len(actual), device=self.backend.device)
         else:
-            ratio = abs(actual - flat.value) / allowance
-            cleared &= ratio < 1
-            places = xp.nonzero(~cleared)[0]
+            self.evaluation.rule(theorem)
+            ratio, places = quick_ratios(actual, flat, self.store, xp)
             tally.counts[Status.CERTIFIED] += len(actual) - len(places)
-            ratio[places] = -1.0
             closest = xp.argmax(ratio).reshape(1)
             if len(places) < len(actual) and float(ratio[closest][0]) > tally.worst_ratio:
                 tally.consider(tile, closest, self._examine(tile, actual, flat, closest), [0])
@@ -133,28 +133,18 @@ class Comparison:
         if statuses is not None:
             statuses[tile] = found.reshape(tiles.extent(tile))
 
-    def _add_resolution(self, tally: Tally, allowance: Array, size: Array) -> None:
+    def _add_resolution(self, tally: Tally, flat: Enclosure) -> None:
+        xp = self.backend.xp
+        stride = _RESOLUTION_STRIDE if self.root.size > 2 * tiles.ELEMENTS else 1
+        sample = flat.map(lambda array: array[::stride], xp)
+        size = abs(sample.value)
+        allowance = sample.budget + self.store.reach(size, xp)
         sums = float(allowance.sum()), float(size.sum())
         if not math.isfinite(sum(sums)):
-            known = self.backend.xp.isfinite(allowance + size)
+            known = xp.isfinite(allowance + size)
             sums = float(allowance[known].sum()), float(size[known].sum())
         tally.allowance_sum += sums[0]
         tally.exact_sum += sums[1]
-
-    def _cleared(self, flat: Enclosure, size: Array) -> Array | None:
-        """The quick test: where an element that is within its allowance is sure to be certified."""
-        format = self.store.format
-        if format is None or format.precision < 8 or self._near_floor(flat):
-            return None
-        self.evaluation.rule(
-            "PyBounds.store_quick_outward" if self.store.directed else "PyBounds.store_quick"
-        )
-        cleared = size >= 4 * flat.budget
-        if not float(size.min()) >= 2 * format.min_normal:
-            cleared &= size >= 2 * format.min_normal
-        if not float(size.max()) <= format.max_finite / 2:
-            cleared &= size <= format.max_finite / 2
-        return cleared if flat.overflow is None else cleared & ~flat.overflow
 
     def _examine(self, tile: Tile, actual: Array, flat: Enclosure, places: Array) -> Elements:
         xp = self.backend.xp

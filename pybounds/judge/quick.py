@@ -1,0 +1,50 @@
+"""The quick test, which certifies most elements without rounding their intervals' ends.
+
+It only ever accepts: whatever it leaves goes to the full rule. See `store_quick` in Float/Store.lean.
+"""
+
+from typing import Any
+
+from pybounds.arithmetic.rounding import binade
+from pybounds.arrays.convert import Array
+from pybounds.graph.enclosure import Enclosure
+from pybounds.judge.interval import Store
+
+_LEAST_PRECISION = 8
+"""With this many bits, the ends of an interval of a quarter of its value round to within a factor of 2."""
+
+
+def quick_theorem(store: Store) -> str | None:
+    """None if the output's type has no quick test."""
+    if store.format is None or store.format.precision < _LEAST_PRECISION:
+        return None
+    return "PyBounds.store_quick_outward" if store.directed else "PyBounds.store_quick"
+
+
+def quick_ratios(actual: Array, flat: Enclosure, store: Store, xp: Any) -> tuple[Array, Array]:
+    """The ratio of each element that is certified, and -1 for the rest; and the places of the rest.
+
+    It works in place on its own arrays, since on a long output these passes are most of the time.
+    """
+    format = store.format
+    assert format is not None
+    size, allowance = abs(flat.value), abs(actual)
+    allowance = binade(xp.minimum(allowance, size), xp)
+    allowance *= 2.0 ** (store.directed - format.precision)
+    allowance += flat.budget
+    ratio = actual - flat.value
+    ratio /= allowance
+    ratio = abs(ratio)
+
+    cleared = ratio < 1
+    if not float(size.min()) >= 2 * format.min_normal:
+        cleared &= size >= 2 * format.min_normal
+    if not float(size.max()) <= format.max_finite / 2:
+        cleared &= size <= format.max_finite / 2
+    size /= 4
+    cleared &= size >= flat.budget
+    if flat.overflow is not None:
+        cleared &= ~flat.overflow
+    places = xp.nonzero(~cleared)[0]
+    ratio[places] = -1.0
+    return ratio, places
