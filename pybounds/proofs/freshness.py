@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pybounds.errors import Refusal
@@ -14,13 +14,23 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def _files_under(base: str, folder: str, suffix: str) -> Iterator[str]:
+    # Plain strings, because this runs on every use.
+    try:
+        entries = list(os.scandir(f"{base}/{folder}"))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_under(base, f"{folder}/{entry.name}", suffix)
+        elif entry.name.endswith(suffix) and entry.name[0] != ".":
+            yield f"{folder}/{entry.name}"
+
+
 def source_files(root: Path) -> list[str]:
     """Every file that a proof depends on, relative to `root`."""
     names = [name for name in ("lakefile.lean", "lean-toolchain") if (root / name).is_file()]
-    for folder, _, files in os.walk(root / "lean"):
-        prefix = os.path.relpath(folder, root).replace(os.sep, "/")
-        names += [f"{prefix}/{name}" for name in files if name.endswith(".lean") and name[0] != "."]
-    return sorted(names)
+    return sorted([*names, *_files_under(str(root), "lean", ".lean")])
 
 
 def source_digests(root: Path) -> dict[str, str]:
@@ -29,8 +39,9 @@ def source_digests(root: Path) -> dict[str, str]:
 
 def fingerprint(root: Path) -> tuple[tuple[str, int, int, int], ...]:
     """Changes whenever a source or an artifact is written, and is cheaper than their digests."""
-    artifacts = sorted(f"proofs/{path.name}" for path in (root / "proofs").glob("*.json"))
-    stats = ((name, os.stat(f"{root}/{name}")) for name in source_files(root) + artifacts)
+    base = str(root)
+    names = source_files(root) + sorted(_files_under(base, "proofs", ".json"))
+    stats = ((name, os.stat(f"{base}/{name}")) for name in names)
     return tuple((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats)
 
 
