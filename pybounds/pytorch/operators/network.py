@@ -211,7 +211,7 @@ def _batch_norm(
     eps: float,
 ) -> Description:
     centre, shift = _by_channel(x, mean, 0), _by_channel(x, bias, 0)
-    scale = rsqrt(_by_channel(x, variance, 1) + eps) * _by_channel(x, weight, 1)
+    scale = intermediate(rsqrt(intermediate(_by_channel(x, variance, 1) + eps))) * _by_channel(x, weight, 1)
     # PyTorch's CPU kernel folds the mean into the bias.
     return either((x - centre) * scale + shift, x * scale + (shift - centre * scale))
 
