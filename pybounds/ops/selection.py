@@ -98,6 +98,11 @@ def where(condition: Any, x: Any, y: Any) -> Description:
     return elementwise("where", _truth(condition), x, y, dtype=shared_dtype(x, y))
 
 
+def is_nan(x: Description) -> Description:
+    # `x != x` would be too close to call wherever `x` carries an error.
+    return ~(x <= math.inf)
+
+
 def either(x: Description, y: Description) -> Description:
     """One result, which a kernel may compute by either of two formulas. Its gradient follows the first."""
     return elementwise("either", x, y)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import pybounds as pb
 from pybounds.arrays import convert
 from pybounds.graph import tiles
-from tests.autograd import assert_matches_autograd
+from tests.autograd import assert_matches_autograd, autograd
 from tests.enclosures import enclose, rationals, rounded, share_used
 
 
@@ -130,3 +130,17 @@ def test_gradients_match_autograd_with_zeros_and_repeats(function):
     x = normal(5, 6, dtype=np.float64)
     x[1, 2] = x[2, 1] = x[2, 4] = 0
     assert_matches_autograd(lambda x: function(pb, x), lambda x: function(torch, x), x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda lib, x: (F if lib is torch else pb).max_pool2d(x, 2), lambda lib, x: lib.clamp(x, -1, 1)],
+)
+def test_a_gradient_may_or_may_not_pass_a_nan(function):
+    x = torch.from_numpy(normal(1, 6, 6))
+    x[0, 1, 0] = math.nan
+    grad = torch.ones_like(function(torch, x))
+    (found,) = autograd(lambda x: function(torch, x), x, grad)
+    (expected,) = pb.vjp(lambda x: function(pb, x))(x, grad)
+    pb.assert_close(found, expected)
+    assert pb.compare(found.flip(1), expected).verdict == "mismatch"

@@ -71,7 +71,7 @@ def inner_roundings(x, y):
         + x.logsumexp(1),
         F.cross_entropy(x, AT, weights, ignore_index=3, label_smoothing=0.1),
         F.cross_entropy(x, y.softmax(1), reduction="none"),
-        F.nll_loss(x.log_softmax(1), AT) + F.mse_loss(x, y),
+        F.nll_loss(x.log_softmax(1), AT) + F.mse_loss(x, y) + torch.nan_to_num(x / y),
         F.layer_norm(x, [8], y[0], y[1]),
         F.group_norm(x.view(2, 4, 4), 2, y[0, :4], y[1, :4]),
         F.batch_norm(x.view(4, 2, 4), None, None, y[0, :2], y[1, :2], training=True),

@@ -1,9 +1,11 @@
 """Gradients of arithmetic, choices and casts."""
 
+import numpy as np
+
 from pybounds.gradients.backward import Backward, Gradients, gradient
-from pybounds.graph.description import Description
+from pybounds.graph.description import Description, tensor
 from pybounds.ops.casts import cast, intermediate, stored_dtype
-from pybounds.ops.selection import where
+from pybounds.ops.selection import is_nan, where
 
 
 def _each(back: Backward, *parts: Description | None) -> Gradients:
@@ -54,11 +56,13 @@ def _extreme(back: Backward) -> Gradients:
     x, y = back.inputs
     larger, smaller = (x, y) if back.node.op == "maximum" else (y, x)
 
+    # At a NaN, some kernels pass the gradient on and others do not.
+    grad = where(is_nan(back.node), where(tensor(np.True_, error=1), back.grad, 0), back.grad)
+
     def share(wins: Description, loses: Description, tie: float) -> Description:
-        # A NaN passes the gradient on, as in PyTorch.
         if tie == 0:
-            return where(wins <= loses, 0, back.grad)
-        return where(wins < loses, 0, back.grad if tie == 1 else where(x == y, back.grad * tie, back.grad))
+            return where(wins <= loses, 0, grad)
+        return where(wins < loses, 0, grad if tie == 1 else where(x == y, grad * tie, grad))
 
     tie = back.params["tie"]
     return _each(back, share(larger, smaller, tie), share(smaller, larger, 1 - tie))

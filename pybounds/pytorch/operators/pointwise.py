@@ -119,7 +119,7 @@ _register_exact("minimum", selection.minimum)
 _register_exact("clamp clamp.Tensor", selection.clamp)
 _register_exact("hardtanh", lambda x, low=-1, high=1: selection.clamp(x, low, high))
 _register_exact("sign", lambda x: selection.where(x > 0, 1, selection.where(x < 0, -1, 0)))
-_register_exact("isnan", lambda x: x != x)
+_register_exact("isnan", selection.is_nan)
 _register_exact("isinf", lambda x: abs(x) == math.inf)
 
 
