@@ -11,7 +11,7 @@ import pybounds as pb
 def certified(length: int, dtype: torch.dtype) -> str:
     """The shares of the output, dQ, dK and dV that normal inputs certify, for PyTorch's CPU kernel."""
     q, k, v, grad = (torch.randn(1, heads, length, 64).to(dtype) for heads in (2, 1, 1, 2))
-    leaves = [x.clone().requires_grad_() for x in (q, k, v)]
+    leaves = q.clone().requires_grad_(), k.clone().requires_grad_(), v.clone().requires_grad_()
     out = scaled_dot_product_attention(*leaves, is_causal=True, enable_gqa=True)
     spec = partial(pb.attention, causal=True)
     reports = [pb.compare(out.detach(), spec(q, k, v))]

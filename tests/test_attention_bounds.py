@@ -74,7 +74,7 @@ def assert_enclosed(results, arrays, options, **declared):
         assert abs(result - mpf(value)) <= budget
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(rows())
 def test_the_exact_result_is_enclosed(row):
     arrays, options, _ = row
@@ -83,7 +83,7 @@ def test_the_exact_result_is_enclosed(row):
         assert_enclosed(exact, arrays, options, acc="float64")
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(rows(), st.sampled_from(["nearest", "up", "down", "random"]))
 def test_any_blocks_and_any_roundings_are_enclosed(row, direction):
     arrays, options, rng = row

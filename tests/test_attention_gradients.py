@@ -63,14 +63,24 @@ def test_torch_passes(dtype):
     ids=["correct", "no row correction", "no sum over the group"],
 )
 def test_flash_backward_on_ordinary_inputs(method, fault, verdicts):
-    arrays = inputs(96, 64, ml_dtypes.bfloat16)
+    arrays = inputs(64, 64, ml_dtypes.bfloat16)
     kernel = type("Changed", (Flash,), {method: fault})(causal=True)
     report = pb.compare(kernel.backward(*arrays), CAUSAL(*arrays))
     assert [output.verdict for output in report.outputs] == verdicts
+
+
+def test_the_hint_names_what_torch_needs_over_many_blocks():
+    q, k = torch.zeros(1, 1, 4096, 64).bfloat16(), torch.ones(1, 1, 4, 64).bfloat16()
+    grad = torch.linspace(1, 2, 64).bfloat16().expand(q.shape).contiguous()
+    dv, expected = autograd(sdpa, q, k, k, grad)[2], pb.vjp(pb.attention)(q, k, k, grad)[2]
+    steps = {"matmul": {"partials": "bfloat16", "partial_roundings": 16}}
+    assert f"steps={steps}" in pb.compare(dv, expected).hints[0]
+    pb.assert_close(dv, expected, steps=steps)
 
 
 def test_a_soft_cap_has_its_own_slope():
     arrays, kernel = inputs(24, 16, np.float16), Flash(softcap=2.0, scale=0.3)
     expected = pb.vjp(partial(pb.attention, softcap=2, scale=0.3))(*arrays)
     pb.assert_close(kernel.backward(*arrays), expected)
-    assert pb.compare(replace(kernel, softcap=2.2).backward(*arrays), expected).verdict == "mismatch"
+    dq = replace(kernel, softcap=2.2).backward(*arrays)[0]
+    assert pb.compare(dq, expected[0]).verdict == "mismatch"

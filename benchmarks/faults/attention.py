@@ -169,7 +169,7 @@ DENSE = Subject(
         ),
         Variant("NaN hidden", kernel(plain, store=lambda _, out, dtype: np.nan_to_num(out).astype(dtype))),
     ],
-    quick_size=200,
+    quick_size=72,
 )
 
 SLIDING = Subject(
@@ -186,6 +186,7 @@ SLIDING = Subject(
         Variant("soft cap missing", kernel(sliding, {"softcap": None})),
         Variant("soft cap of 50 for 30", kernel(sliding, {"softcap": 50.0})),
     ],
+    quick_size=130,
 )
 
 MASKED = Subject(

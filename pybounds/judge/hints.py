@@ -6,7 +6,7 @@ from typing import Any
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.errors import Refusal, UsageError
-from pybounds.judge import convolution_hints
+from pybounds.judge import attention_hints, convolution_hints
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
@@ -95,7 +95,8 @@ def hints(comparison: Comparison, tally: Tally, lost: str | None = None) -> list
 def _candidates(comparison: Comparison) -> Iterator[Weaker]:
     dtypes = {comparison.dtype, *(node.dtype for node in comparison.evaluation.nodes)}
     declared = comparison.arithmetic.given()
-    particular = [Weaker(*row) for row in convolution_hints.stored_sums(comparison)]
+    rows = [*convolution_hints.stored_sums(comparison), *attention_hints.stored_gradients(comparison)]
+    particular = [Weaker(*row) for row in rows]
     for weaker in [*particular, *WEAKER]:
         if not weaker.keywords.items() <= declared.items() and (
             not weaker.dtypes or dtypes & {*weaker.dtypes}
