@@ -12,8 +12,9 @@ from benchmarks.faults.harness import RIVALS, cells, subjects
 @click.argument("names", nargs=-1)
 @click.option("--seeds", default=1, help="How many seeds to run.")
 @click.option("--first-seed", default=0)
+@click.option("--size", "sizes", multiple=True, type=int, help="Only these of each subject's sizes.")
 @click.option("--rivals/--no-rivals", default=True, help="Also judge by the guessed tolerances.")
-def main(names: tuple[str, ...], seeds: int, first_seed: int, rivals: bool) -> None:
+def main(names: tuple[str, ...], seeds: int, first_seed: int, sizes: tuple[int, ...], rivals: bool) -> None:
     """Judges the faulty and the correct kernels of each subject in NAMES, or of all."""
     known = subjects()
     if unknown := set(names) - {subject.name for subject in known}:
@@ -34,6 +35,8 @@ def main(names: tuple[str, ...], seeds: int, first_seed: int, rivals: bool) -> N
             continue
         counts: Counter[tuple[str, bool]] = Counter()
         for cell in (cell for seed in range(seeds) for cell in cells(subject, first_seed + seed)):
+            if sizes and cell.size not in sizes:
+                continue
             if cell.excuse:
                 excused[f"{subject.name}, {cell.variant.name}: {cell.excuse}"] += 1
                 continue
