@@ -127,11 +127,24 @@ def _enclose_sum(step: Step, tile: Tile) -> Enclosure:
         unrounded = (value - first == second) & (value - second == first)
         inexact = _flag(step, unrounded & _kept(step, rounder, value))
     budget = _budget(step, step.node.op, x, y, magnitude=at_least(abs(value)), inexact=inexact)
+    if not rounder.directed and step.xp.any(abs(value) == rounder.format.max_finite):
+        budget = _beside_greatest(step, y, x, _beside_greatest(step, x, y, budget))
     if not step.xp.all(step.xp.isfinite(value)):
         budget = _settled(step, x, y, budget, _not_finite(step, x, y), sure=True)
     # Adding a score to a mask of the least finite number rounds back to it, and does not overflow.
     error = budget if rounder.directed else x.budget + y.budget
     return Enclosure(value, budget, overflowing(step, rounder, value, error))
+
+
+def _beside_greatest(step: Step, x: Enclosure, y: Enclosure, budget: Array) -> Array:
+    """Where `x` is the greatest number or its negative, as in a mask, the sum rounds by no more than `|y|`.
+
+    The relative bound would reach past that number, and a later cast would seem to overflow.
+    """
+    greatest = step.rounder().format.max_finite
+    variables = {"x_error": y.budget, "distance": abs(y.value), "spacing": greatest}
+    near = step.budget("PyBounds.cast_nearest_error", reference={"x_error": 0}, **variables)
+    return choose(step, (abs(x.value) == greatest) & (x.budget == 0) & (near < budget), near, budget)
 
 
 @primitive("multiply", theorem="PyBounds.multiply_error", error_model="EM-ELEM")

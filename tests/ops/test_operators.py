@@ -128,7 +128,8 @@ def test_an_intermediate_that_may_overflow_leaves_the_element_unchecked():
 
 def test_a_score_added_to_the_least_finite_number_does_not_overflow():
     masked = pb.tensor(np.float32([-3.7]), error=1e-3) + float(np.finfo(np.float32).min)
-    assert np.isfinite(enclose(masked)[1]).all()
+    share_used(rationals([np.finfo(np.float32).min]) - rationals([3.7009]), masked)
+    assert enclose(pb.cast(masked, "float32"))[1] < 20
 
 
 @pytest.mark.parametrize("format", ["bfloat16", "float16", "e4m3fn"])

@@ -41,6 +41,7 @@ def single_roundings(x, y):
         *(getattr(F, name)(x) for name in ("gelu", "softplus", "leaky_relu", "selu", "relu6", "hardswish")),
         x.clamp(-0.3, 0.7) + torch.minimum(x, y) + torch.where((x > 0.1) ^ ~(y < 0), x, 0.3),
         (x @ y.T).masked_fill(causal, -math.inf).softmax(-1),
+        (x @ y.T + causal.to(x.dtype) * torch.finfo(x.dtype).min).softmax(-1),
         changed_in_place(x, y),
         frozen(x, y),
         x.sum() + y.amin(0) + x.max(0).values + x.mean((0, 1), keepdim=True) + x.cumsum(1),
