@@ -82,8 +82,8 @@ def judge(
 
     keyed = isinstance(expected, Mapping)
     keys = list(expected if keyed else range(len(expected)))
-    if not keyed and len(keys) == 1 and is_array(out):
-        out = (out,)
+    if not keyed:
+        out = _in_place_of(out, expected)
     if keyed and isinstance(out, tuple) and hasattr(out, "_asdict"):
         out = out._asdict()
     given = (
@@ -114,6 +114,15 @@ def judge(
         return _structural(name, "there is nothing to compare")
     combined = combine(list(parts.values()), name=name, _parts=parts if keyed else tuple(parts.values()))
     return replace(combined, _later=replace(combined._later, records=None))
+
+
+def _in_place_of(out: Any, expected: Any) -> Any:
+    """A kernel may leave out the outputs that do not exist, and return a lone one bare."""
+    parts = (out,) if is_array(out) else out
+    if not isinstance(parts, tuple | list) or len(parts) != sum(part is not None for part in expected):
+        return out
+    given = iter(parts)
+    return tuple(None if part is None else next(given) for part in expected)
 
 
 def checked_share(min_certified: Any) -> float:

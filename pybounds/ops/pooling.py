@@ -114,9 +114,9 @@ def pool_average(x: Description, axes: Sequence[Windows], divisor: int | None = 
 def max_pool2d(
     x: Any,
     kernel_size: Any,
-    *,
     stride: Any = None,
     padding: Any = 0,
+    *,
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Description:
@@ -129,9 +129,9 @@ def max_pool2d(
 def avg_pool2d(
     x: Any,
     kernel_size: Any,
-    *,
     stride: Any = None,
     padding: Any = 0,
+    *,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Description:

@@ -55,7 +55,10 @@ def transpose(x: Any, axes: Any = None) -> Description:
     given = range(x.ndim)[::-1] if axes is None else integers("Axes", axes)
     order = tuple(tiles.normal_axis(axis, x.ndim) for axis in given)
     if sorted(order) != list(range(x.ndim)):
-        raise UsageError(f"transpose needs each of the {x.ndim} axes once, not {axes}.")
+        raise UsageError(
+            f"transpose needs each of the {x.ndim} axes once, as in NumPy, not {axes}. "
+            "To swap the last two, use .mT."
+        )
     if order == tuple(range(x.ndim)):
         return describe(x)
     return node("transpose", [x], (x.shape[axis] for axis in order), dtype=x.dtype, axes=order)

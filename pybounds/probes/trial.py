@@ -94,7 +94,8 @@ def _outputs(returned: Any, buffers: list[Any], expected: Any) -> Any:
     """The buffers, after whatever else the kernel returned."""
     if not buffers:
         return returned
-    wanted = len(expected) if isinstance(expected, Mapping | tuple | list) else 1
+    parts_due = expected if isinstance(expected, Mapping | tuple | list) else [expected]
+    wanted = sum(part is not None for part in parts_due)
     outputs = buffers
     if len(buffers) < wanted:
         parts = [part for part in name_outputs(returned).values() if is_array(part)]

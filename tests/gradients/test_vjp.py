@@ -122,6 +122,21 @@ def test_integers_have_no_gradient_and_wrt_picks_inputs():
     pb.assert_close(grad * x, pb.vjp(lambda x, y: x * y, wrt=1)(x, y, grad))
 
 
+def test_a_kernel_may_leave_out_the_gradient_of_an_index():
+    spec = pb.vjp(lambda mask, x: pb.where(mask, x, 0))
+    mask, x = np.array([True, False]), np.ones(2, np.float32)
+    for out in (x * mask, (x * mask,), (None, x * mask)):
+        assert pb.compare(out, spec(mask, x, x))
+    assert pb.compare(x * 2, spec(mask, x, x)).verdict == "mismatch"
+    assert pb.compare((x * mask, None), spec(mask, x, x)).verdict == "structural_mismatch"
+
+    def kernel(mask, _, grad, out):
+        out[:] = np.where(mask, grad, 0)
+
+    inputs = [pb.Input((8,), "bool"), (8,), (8,), pb.Input((8,), role="out")]
+    pb.probe(kernel, spec, inputs, dtype="float32").assert_pass()
+
+
 def test_an_array_that_is_passed_twice_has_two_gradients():
     x, grad = map(pb.tensor, normal(3, 3))
     pb.assert_close((2 * grad.array, grad.array.copy()), pb.vjp(lambda a, b: 2 * a + b)(x, x, grad))
