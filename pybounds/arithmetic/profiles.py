@@ -96,6 +96,12 @@ PROFILES = {
             flushed_products=("bfloat16",),
             functions="cpu",
         ),
+        Profile(
+            "xla-cpu",
+            "IEEE 754-2019; JAX's Sharp Bits: XLA flushes subnormals on the CPU",
+            ftz=True,
+            functions="cpu",
+        ),
         _nvidia(("sm70",), True, MatrixUnit(("float16",), 4, 23)),
         _nvidia(("sm80", "sm86"), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24)),
         _nvidia(
@@ -131,10 +137,15 @@ def get_profile(profile: Profile | str) -> Profile:
     return PROFILES[profile]
 
 
+def cpu_profile(framework: str) -> str:
+    """The name of the profile that a framework's CPU arrays pick."""
+    return "xla-cpu" if framework == "jax" else "cpu"
+
+
 def profile_of(device: Device) -> Profile:
     """The profile that a device picks. An unknown device is refused, never guessed."""
-    if device.kind == "cpu":
-        return PROFILES["cpu"]
+    if device.kind in ("cpu", "xla-cpu"):
+        return PROFILES[device.kind]
     for profile in PROFILES.values():
         if device.architecture in profile.architectures:
             return profile

@@ -106,7 +106,7 @@ class Device:
     """What an array says of the hardware that it lives on."""
 
     kind: str
-    """`cpu`, `nvidia`, `amd`, or the framework's own word."""
+    """`cpu`, `xla-cpu`, `nvidia`, `amd`, or the framework's own word."""
     architecture: str = ""
     """Such as `sm90` or `gfx942`."""
 
@@ -114,6 +114,8 @@ class Device:
 def device_of(x: Any) -> Device:
     if is_jax(x):
         device = next(iter(x.devices()))
+        if device.platform == "cpu":
+            return Device("xla-cpu")
         capability = str(getattr(device, "compute_capability", ""))
         if device.platform != "gpu" or not capability:
             return Device(device.platform)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pybounds.arithmetic.formats import get_format
-from pybounds.arithmetic.profiles import PROFILES
+from pybounds.arithmetic.profiles import PROFILES, cpu_profile
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.serialise import to_graph
 from pybounds.judge.report import strict_json
@@ -106,7 +106,7 @@ def looser_arithmetic(old: Data, new: Data) -> list[str]:
 def _filled(declared: Data) -> dict[str, Any]:
     given = dict(declared["arithmetic"])
     if (declared["device"] or "cpu") == "cpu":
-        given.setdefault("profile", "cpu")
+        given.setdefault("profile", cpu_profile(declared["framework"]))
     named = given.get("profile")
     profile = named if isinstance(named, Mapping) else vars(PROFILES.get(named or "", PROFILES["ieee"]))
     wide = any(entry["dtype"] == "float64" for entry in declared["inputs"].values())

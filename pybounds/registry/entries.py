@@ -2,13 +2,14 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pybounds.arithmetic.profiles import cpu_profile
 from pybounds.errors import UsageError
 from pybounds.probes.setup import Setup, set_up
 from pybounds.probes.trial import Kernel
@@ -96,7 +97,7 @@ def kernel(
     file = Path(scope.get("__file__") or "<interactive>").resolve()
     if risk is not None and risk not in list(Risk):
         raise UsageError(f"risk is one of {', '.join(Risk)}, not {risk!r}.")
-    cited = (theorems,) if isinstance(theorems, str) else tuple(theorems)
+    cited = _listed(theorems)
     if not all(isinstance(theorem, str) for theorem in cited):
         raise UsageError('theorems lists names, such as ["PyBounds.dot_any_order"].')
     if not isinstance(guards, Sequence) or not all(isinstance(guard, Guard) for guard in guards):
@@ -107,7 +108,9 @@ def kernel(
         raise UsageError("dtype lists no type.")
     for guard in guards:
         guard.check(setups[0])
-    files = [sources] if isinstance(sources, str | PathLike) else sources
+    files = _listed(sources)
+    if not all(isinstance(source, str | PathLike) for source in files):
+        raise UsageError(f"sources lists the paths of files, not {sources!r}.")
 
     def register(function: K) -> K:
         if not callable(function):
@@ -184,8 +187,12 @@ def portable(setup: Setup) -> Setup:
     """The setup with a profile, for the questions whose answer needs no device."""
     if setup.arithmetic.profile is not None:
         return setup
-    on_cpu = (setup.device or "cpu") == "cpu"
-    return replace(setup, arithmetic=replace(setup.arithmetic, profile="cpu" if on_cpu else "ieee"))
+    profile = cpu_profile(setup.framework) if (setup.device or "cpu") == "cpu" else "ieee"
+    return replace(setup, arithmetic=replace(setup.arithmetic, profile=profile))
+
+
+def _listed(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _spelt(reference: Any) -> str:
