@@ -1,5 +1,7 @@
 """What `probe` tries, how it treats a kernel, and the case files that it leaves."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -209,7 +211,8 @@ def test_torch(dtype):
 def test_jax():
     import jax.numpy as jnp
 
-    assert pb.probe(jnp.matmul, pb.matmul, SHAPES, framework="jax", ftz=True)
+    assert pb.probe(jnp.matmul, pb.matmul, SHAPES, framework="jax")
+    assert pb.probe(jnp.matmul, pb.matmul, SHAPES, framework="jax", ftz=False).verdict == "mismatch"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -271,3 +274,38 @@ def test_bad_arguments(arguments, message):
 def test_a_failure_suggests_its_cause(fault, words, size):
     (variant,) = (variant for variant in MATMUL.faults if variant.name == fault)
     assert words in Cell(MATMUL, variant, "float32", size, 0).probe().hints[0]
+
+
+def test_an_integer_product_is_probed_past_what_float32_holds():
+    def verdict(inner):
+        def kernel(a, b):
+            return (a.astype(inner) @ b.astype(inner)).astype(np.int32)
+
+        return pb.probe(kernel, pb.matmul, [(4, 3000), (3000, 4)], dtype="int8", out_dtype="int32").verdict
+
+    assert (verdict(np.int32), verdict(np.float32)) == ("pass", "mismatch")
+
+
+@pytest.mark.parametrize("skipped", [slice(0, 1), slice(1856, 1888), slice(4999, 5000)])
+def test_the_peak_of_a_single_long_row_visits_its_ends_and_every_stretch(skipped):
+    def kernel(x):
+        return np.delete(x, skipped).max()
+
+    assert pb.probe(kernel, pb.max, [pb.Input(5000, range=(-9, 9))]).details["probe"].startswith("peak")
+
+
+def test_an_output_of_no_real_type_is_the_kernels_fault():
+    assert pb.probe(lambda a, b: a @ b + 0j, pb.matmul, SHAPES).verdict == "structural_mismatch"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "range"), [("float16", (0.3, 0.30001)), ("int8", (0.2, 0.8)), ("float32", (np.inf, np.inf))]
+)
+def test_a_range_must_hold_a_value(dtype, range):
+    with pytest.raises(pb.UsageError, match="No finite"):
+        pb.probe(np.sum, pb.sum, [pb.Input(4, dtype, range=range)])
+
+
+def test_a_report_can_leave_a_worker_process():
+    report = pb.probe(lambda a, b: a[:, 1:] @ b[1:], pb.matmul, SHAPES)
+    assert pickle.loads(pickle.dumps(report)).to_dict() == report.to_dict()

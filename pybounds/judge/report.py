@@ -112,6 +112,13 @@ class Report:
             )
         return error_statistics(records.actual, reference, records.ratio, str(self.dtype))
 
+    def measure(self) -> None:
+        """Puts the measured figures of each output that has elements into its `details`."""
+        for part in self.parts:
+            part.measure()
+        if self._later.records is not None:
+            self.details["errors"] = self.errors()
+
     def __bool__(self) -> bool:
         return self.verdict == Verdict.PASS
 
@@ -141,6 +148,12 @@ class Report:
         }
         strict: dict[str, Any] = strict_json(data)
         return strict
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled report, as from a worker process, leaves its arrays behind, and so has no records."""
+        state = vars(self) | {"widest_step": self.widest_step, "notes": self.notes}
+        state.pop("_later", None)
+        return state
 
     def __str__(self) -> str:
         return text.describe(self)

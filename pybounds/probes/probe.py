@@ -70,6 +70,8 @@ def run(
 ) -> Report:
     """`review` sees each trial, and may fail it for a reason of its own."""
     load()
+    if not isinstance(save, bool | str | PathLike):
+        raise UsageError(f"save is a folder, True or False, not {save!r}.")
     try:
         setup, framework = on_machine(setup)
     except Absent as absent:

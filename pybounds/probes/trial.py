@@ -11,6 +11,7 @@ import numpy as np
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.convert import Array, is_array, native, shares_memory, snapshot, to_numpy
 from pybounds.arrays.dtypes import dtype_name
+from pybounds.errors import UsageError
 from pybounds.judge.cases import name_outputs
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
@@ -78,7 +79,11 @@ def call(kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus,
         message = f"the kernel raised {type(error).__name__}: {error} ({place.filename}:{place.lineno})"
         return Call(finding=Finding(Verdict.ERROR, message))
     buffers = [argument.given for name, argument in arguments.items() if setup.inputs[name].role != "in"]
-    return Call(_copied(_outputs(returned, buffers, expected)), _stray_write(setup, arguments))
+    try:
+        out = _copied(_outputs(returned, buffers, expected))
+    except UsageError as error:
+        return Call(finding=Finding(Verdict.STRUCTURAL_MISMATCH, f"the output cannot be judged. {error}"))
+    return Call(out, _stray_write(setup, arguments))
 
 
 def _stray_write(setup: Setup, arguments: Mapping[str, Argument]) -> Finding | None:

@@ -9,6 +9,7 @@ from pybounds.arithmetic.formats import Format, get_format
 from pybounds.arithmetic.rounding import round_to, store
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
+from pybounds.errors import UsageError
 from pybounds.probes.inputs import Input
 
 Rng = np.random.Generator
@@ -41,9 +42,13 @@ def limits(dtype: str, declared: tuple[float, float] | None) -> tuple[float, flo
     if is_float(dtype):
         format = get_format(dtype)
         ends = np.clip([low, high], -format.max_finite, format.max_finite)
-        return float(round_to(ends[0], format, "up")), float(round_to(ends[1], format, "down"))
-    least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return float(math.ceil(max(low, least, -(2**52)))), float(math.floor(min(high, most, 2**52)))
+        first, last = float(round_to(ends[0], format, "up")), float(round_to(ends[1], format, "down"))
+    else:
+        least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        first, last = float(np.ceil(max(low, least, -(2**52)))), float(np.floor(min(high, most, 2**52)))
+    if not low <= first <= last <= high:
+        raise UsageError(f"No finite {dtype} value lies in the range {declared}.")
+    return first, last
 
 
 def fit(values: Array, given: Input, format: Format | None, rng: Rng) -> Array:

@@ -9,12 +9,17 @@ from pybounds.arithmetic.formats import Format
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.ops.casts import stored_dtype
+from pybounds.ops.contraction import integer_width
 from pybounds.ops.summation import Summation, operand_format
 from pybounds.probes.exact import ONES, Side, Terms
 from pybounds.probes.families import Probe, Site, family
-from pybounds.probes.values import full_precision, small_integers
+from pybounds.probes.values import Rng, full_precision, small_integers
 
-_MOST_PEAK_ROUNDS = 32
+_PEAK_ROUNDS = 32, 256
+"""The fewest and the most calls that go to moving a peak, where that many are needed."""
+_PEAK_ELEMENTS = 2**21
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_INTEGER_WIDTH = 31
 
 
 def _side(site: Site, operand: int, length: int, format: Format | None) -> Side:
@@ -22,6 +27,12 @@ def _side(site: Site, operand: int, length: int, format: Format | None) -> Side:
     # A declared range is met later by scaling, so only the type limits the size here.
     greatest = format.max_finite if format else min(max(-low, high), high or math.inf, 2**52)
     return Side(math.prod(site.shape(operand)) // length, format, low, greatest)
+
+
+def _width(site: Site, dtypes: list[str | None], summation: Summation) -> int:
+    """The bits that an exact sum may fill. For integers, all that an int32 holds, which float32 does not."""
+    exact = site.out is None and integer_width(site.step, dtypes)
+    return _INTEGER_WIDTH if exact else summation.width
 
 
 def product_terms(site: Site, length: int) -> Terms:
@@ -34,7 +45,8 @@ def product_terms(site: Site, length: int) -> Terms:
             site.step.format(dtype or arithmetic.acc) if is_float(dtype or "float32") else None
         )
         sides.append(_side(site, operand, length, own and operand_format(arithmetic, own)))
-    return Terms(site.rng, length, sides[0], sides[1], Summation.under(arithmetic, *dtypes).width, site.out)
+    width = _width(site, dtypes, Summation.under(arithmetic, *dtypes))
+    return Terms(site.rng, length, sides[0], sides[1], width, site.out)
 
 
 def bias_values(site: Site, operand: int, quantum: float) -> dict[int, Array]:
@@ -77,7 +89,8 @@ def _length(site: Site) -> int:
 def _sum_probes(site: Site) -> Iterator[Probe]:
     if not (length := _length(site)):
         return
-    width, mean = Summation.under(site.step.arithmetic).width, site.node.op == "mean"
+    width = _width(site, [stored_dtype(site.node.inputs[0])], Summation.under(site.step.arithmetic))
+    mean = site.node.op == "mean"
     # A mean may scale each term first, so it is not exact. With so few terms, its bound is below one.
     most_terms = 2 ** (width // 2 - 3) if mean else math.inf
     terms = Terms(
@@ -93,14 +106,23 @@ def _sum_probes(site: Site) -> Iterator[Probe]:
         )
 
 
+def _peak_places(rng: Rng, length: int, count: int) -> Array:
+    """A row shows one place at a time. The ends come first, and then places spread evenly between them."""
+    if count >= length:
+        between = rng.permutation(length)
+    else:
+        between = ((rng.random() + _GOLDEN * np.arange(count)) % 1 * length).astype(int)
+    places = np.concatenate([np.array([-1, 0, -2, 1, -3, -4]) % length, between])
+    return places[np.sort(np.unique(places, return_index=True)[1])][:count]
+
+
 @family("max", "min")
 def _extreme_probes(site: Site) -> Iterator[Probe]:
     length, rows, rng = _length(site), site.node.size, site.rng
     sign = 1 if site.node.op == "max" else -1
-    # Both ends first, since the tail of a loop is the likeliest part to be lost.
-    ends = np.unique(np.concatenate([np.arange(min(length, 4)), np.arange(max(0, length - 36), length)]))
-    places = np.concatenate([ends[::-1], rng.permutation(np.setdiff1d(np.arange(length), ends))])
-    for turn in range(min(math.ceil(length / rows), _MOST_PEAK_ROUNDS)):
+    most = min(max(_PEAK_ROUNDS[0], _PEAK_ELEMENTS // (rows * length)), _PEAK_ROUNDS[1])
+    places = _peak_places(rng, length, most * rows)
+    for turn in range(math.ceil(len(places) / rows)):
         values = -4 * abs(full_precision(rng, (rows, length)))
         values[np.arange(rows), np.take(places, turn * rows + np.arange(rows), mode="wrap")] /= 4
         suggests = "an element that is skipped, or a running value that starts at zero"
