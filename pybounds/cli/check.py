@@ -78,14 +78,14 @@ def check(
     The exit status is 0 if all pass, and otherwise the lowest that applies: 1 a failure, 2 bad usage or
     nothing to check, 3 refused, 4 unchecked or not run.
     """
-    project, part = find_project(Path.cwd()), _parse_shard(shard)
-    receipts = receipts or project.receipts
-    if write_receipts and receipts is None:
-        raise UsageError("--write-receipts needs --receipts FOLDER, or `receipts` under [tool.pybounds].")
-    options = Options(
-        seed, output.errors, failures or True, receipts, write_receipts, arithmetic, min_certified
-    )
-    with results.output_to_stderr():
+    with results.problem_as_json(output), results.output_to_stderr():
+        project, part = find_project(Path.cwd()), _parse_shard(shard)
+        receipts = receipts or project.receipts
+        if write_receipts and receipts is None:
+            raise UsageError("--write-receipts needs --receipts FOLDER, or `receipts` under [tool.pybounds].")
+        options = Options(
+            seed, output.errors, failures or True, receipts, write_receipts, arithmetic, min_certified
+        )
         found = jobs.find(paths or project.kernels)
         chosen = [job for job in _jobs(found, project, kernel, options) if jobs.matches(job.name, patterns)]
         reports = list(_run(chosen[part], found.problems))

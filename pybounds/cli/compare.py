@@ -63,7 +63,7 @@ def compare(
       pybounds compare matmul --profile cpu \\
           a=a.bin:bfloat16:50x1040 b=w.npy out=y.npz#out
     """
-    with results.output_to_stderr():
+    with results.problem_as_json(output), results.output_to_stderr():
         name, function, rest = split_words(words, spec)
         if arithmetic.profile is None:
             raise UsageError("Files carry no device, so --profile is required, such as --profile cpu.")
@@ -77,8 +77,8 @@ def compare(
         job = Job(name, lambda: _judge(positional, tensors, arithmetic, min_certified))
         (report,) = (each.run() for each in with_progress([job]))
         report.details["read"] = {key: f"{named[key]}: {tensor.how}" for key, tensor in tensors.items()}
-        if output.errors and report.total and not report.parts:
-            report.details["errors"] = report.errors()
+        if output.errors:
+            report.measure()
     if not output.as_json:
         for key, tensor in tensors.items():
             click.echo(f"read {key} as {tensor.how}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from pybounds.judge.text import WIDTH
 from pybounds.proofs.catalogue import short, summary
 from pybounds.proofs.store import Proofs, load
 
@@ -63,10 +64,18 @@ def _text(proofs: Proofs, entry: dict[str, Any]) -> str:
         "Axioms": [", ".join(entry.get("axioms", []))],
     }
     facts = ", ".join(entry[key] for key in ("kind", "error_model", "source") if key in entry)
-    parts = [f"{click.style(entry['name'], bold=True)} ({facts})\n{entry['doc']}".rstrip()]
+    doc = (_wrapped(" ".join(paragraph.split())) for paragraph in entry["doc"].split("\n\n"))
+    parts = [f"{click.style(entry['name'], bold=True)}\n({facts})\n" + "\n\n".join(doc)]
     parts += [
-        f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
+        f"{title}\n" + "\n".join(_wrapped(f"  {line}", hang=4) for line in "\n".join(lines).splitlines())
         for title, lines in sections.items()
         if any(lines)
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(part.rstrip() for part in parts)
+
+
+def _wrapped(line: str, hang: int = 0) -> str:
+    indent = " " * (len(line) - len(line.lstrip()) + hang)
+    return textwrap.fill(
+        line, WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

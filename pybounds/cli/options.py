@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -57,9 +58,11 @@ def assignments(words: Iterable[str]) -> dict[str, str]:
 
 
 def parameters(words: Iterable[str]) -> dict[str, Any]:
-    """An op's parameters. A value is JSON, `True`, `False` or `None`, or else plain text."""
+    """An op's parameters. A value is JSON, `True`, `False` or `None`, a list such as `2,1`, or plain text."""
 
     def read(text: str) -> Any:
+        if re.fullmatch(r"\(?-?[0-9]+,[-0-9, ]*\)?", text):
+            text = f"[{text.strip('(), ')}]"
         try:
             return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
         except ValueError:

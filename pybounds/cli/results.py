@@ -136,6 +136,8 @@ def _print_errors(report: Report) -> None:
     for measured in filter(None, map(report.details.get, ("errors", "errors_against_replaced"))):
         click.echo(f"\nMeasured error of {report.name}, against {measured.get('against', 'exact')}")
         click.echo("\n".join(_error_lines(measured)))
+    for part in report.parts:
+        _print_errors(part)
 
 
 def _error_lines(measured: dict[str, Any]) -> Iterator[str]:
@@ -166,6 +168,17 @@ def _sizes(sizes: dict[str, int]) -> str:
 
 def _entry(label: str, text: str) -> list[str]:
     return textwrap.wrap(text, WIDTH, initial_indent=f"  {label:<12} ", subsequent_indent=" " * 15)
+
+
+@contextmanager
+def problem_as_json(output: Output) -> Iterator[None]:
+    """A program that asked for JSON gets it even when the input cannot be read."""
+    try:
+        yield
+    except UsageError as error:
+        if output.as_json:
+            _print_json([], [str(error)])
+        raise
 
 
 @contextmanager

@@ -33,6 +33,7 @@ def to_graph(result: Any) -> tuple[dict[str, Any], dict[str, Array]]:
         entry: dict[str, Any] = {"op": node.op}
         if node.op == INPUT:
             entry["tensor"] = name = node.name or f"input{place}"
+            entry["shape"] = node.shape
             arrays[name] = to_numpy(node.array)
             if np.any(node.error):
                 entry["error"] = f"{name}.error"
@@ -69,6 +70,11 @@ def from_graph(graph: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
             if entry["op"] == INPUT:
                 error = arrays[entry["error"]] if "error" in entry else 0.0
                 nodes.append(replace(describe(arrays[entry["tensor"]]), name=entry["tensor"], error=error))
+                if nodes[-1].shape != (shape := tuple(entry.get("shape", nodes[-1].shape))):
+                    raise UsageError(
+                        f"The spec graph is for a tensor {entry['tensor']} of shape {shape}, "
+                        f"not {nodes[-1].shape}."
+                    )
                 continue
             nodes.append(
                 Description(

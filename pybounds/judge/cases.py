@@ -35,25 +35,35 @@ class Case:
     arithmetic: Arithmetic
     notes: dict[str, str] = field(default_factory=dict)
     """The rest of the metadata."""
+    from_graph: bool = False
+    """Its steps were read as data, so no op has checked their shapes and parameters."""
 
     def judge(self, **keywords: Any) -> Report:
         """The verdict on the recorded output. The keywords override the declared arithmetic."""
         min_certified = keywords.pop("min_certified", 0.5)
         arithmetic = declare(self.arithmetic, keywords)
-        if "finding" in self.notes:
-            return self._finding()
+        if finding := self._finding():
+            return Report(
+                verdict=worst([finding[0], Verdict.MISMATCH]), message=finding[1], worst_ratio=math.inf
+            )
         if arithmetic.profile is None:
-            raise UsageError("The case declares no profile, and a file has no device to take one from.")
-        return judge(self.out, self.expected, arithmetic, min_certified=min_certified)
+            raise UsageError("The case declares no profile, and a file has no device. Pass --profile.")
+        try:
+            return judge(self.out, self.expected, arithmetic, min_certified=min_certified)
+        except (ValueError, LookupError, TypeError) as error:
+            if isinstance(error, UsageError) or not self.from_graph:
+                raise
+            raise UsageError(f"The steps of the spec graph do not fit together: {error!r}.") from error
 
-    def _finding(self) -> Report:
+    def _finding(self) -> tuple[Verdict, str] | None:
         """A fault that no output shows, such as an input that the kernel changed, is stored in words."""
+        if not self.notes.get("finding", "").startswith("{"):
+            return None
         try:
             finding = json.loads(self.notes["finding"])
-            verdict, message = Verdict(finding["verdict"]), f"as recorded, {finding['message']}"
+            return Verdict(finding["verdict"]), f"as recorded, {finding['message']}"
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"The case's finding is malformed: {error!r}.") from None
-        return Report(verdict=worst([verdict, Verdict.MISMATCH]), message=message, worst_ratio=math.inf)
 
 
 def call_op(name: str, tensors: Mapping[str, Array], params: Mapping[str, Any]) -> Any:
@@ -76,7 +86,7 @@ def read_case(path: Path) -> Case:
             value = json.loads(metadata[key]) if key in metadata else default
         except ValueError as error:
             raise UsageError(f"{path}: its {key} is not JSON: {error}.") from None
-        if not isinstance(value, kind):
+        if type(value) is not kind:
             raise UsageError(f"{path}: its {key} must be a JSON {'number' if kind is int else 'object'}.")
         return value
 
@@ -95,7 +105,12 @@ def read_case(path: Path) -> Case:
         inputs = {name: inputs[name] for name in order if name in inputs} | inputs
     notes = {key: value for key, value in metadata.items() if key not in _KEYS}
     arithmetic = declare(None, entry("arithmetic", dict, {}))
-    return Case(inputs, expected, gather_outputs(tensors, expected), arithmetic, notes)
+    out = gather_outputs(tensors, expected)
+    found, given = name_outputs(out), [name for name in tensors if name not in inputs]
+    # Where an output is missing as well, the verdict says so.
+    if len(name_outputs(expected)) == len(found) < len(given) and "finding" not in notes:
+        raise UsageError(f"{path} has the outputs {', '.join(given)}, but its op gives {', '.join(found)}.")
+    return Case(inputs, expected, out, arithmetic, notes, from_graph="spec" in metadata)
 
 
 def write_case(path: Path, case: Case) -> None:

@@ -34,15 +34,17 @@ def find_project(start: Path) -> Project:
         if not path.is_file():
             continue
         try:
-            settings = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("pybounds")
+            tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool")
         except (OSError, ValueError) as error:
             raise UsageError(f"{path} cannot be read: {error}") from None
-        if settings is not None:
-            return _project(path, settings)
+        if isinstance(tools, dict) and "pybounds" in tools:
+            return _project(path, tools["pybounds"])
     return Project()
 
 
-def _project(path: Path, settings: dict[str, object]) -> Project:
+def _project(path: Path, settings: object) -> Project:
+    if not isinstance(settings, dict):
+        raise UsageError(f"{path}: tool.pybounds must be a table.")
     if isinstance(settings.get("kernels"), str):
         settings["kernels"] = [settings["kernels"]]
     for name, value in settings.items():
