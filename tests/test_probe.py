@@ -309,3 +309,15 @@ def test_a_range_must_hold_a_value(dtype, range):
 def test_a_report_can_leave_a_worker_process():
     report = pb.probe(lambda a, b: a[:, 1:] @ b[1:], pb.matmul, SHAPES)
     assert pickle.loads(pickle.dumps(report)).to_dict() == report.to_dict()
+
+
+def test_a_scale_that_passes_through_bfloat16_shows_beside_an_fp8_unit():
+    def verdict(through):
+        def kernel(a, b, scale_a, scale_b):
+            return (a.float() @ b.float() * scale_a.to(through).float() * scale_b).bfloat16()
+
+        inputs = [pb.Input(shape, "e4m3fn") for shape in [(6, 300), (300, 5)]] + [(6, 1), (1, 5)]
+        options = {"out_dtype": "bfloat16", "profile": "nvidia-sm90", "framework": "torch"}
+        return pb.probe(kernel, pb.scaled_matmul, inputs, **options).verdict
+
+    assert (verdict(torch.float32), verdict(torch.bfloat16)) == ("pass", "mismatch")

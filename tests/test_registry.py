@@ -297,3 +297,22 @@ def test_an_approximate_path_runs_only_when_asked_for_and_within_its_range():
     product = pb.dispatch("reference", opt_in=["fast"])
     assert product.select(A, B) is entry and product.select(A * 3, B).name == "reference"
     assert np.array_equal(product(A, B), A @ B)
+
+
+def test_a_default_may_not_loosen_one_step():
+    with pytest.raises(pb.Refusal, match="operands: unset -> tf32 in matmul"):
+        pb.check(fast(steps={"matmul": {"operands": "tf32"}}))
+
+
+def test_a_tile_guard_is_probed_on_an_odd_count_of_tiles():
+    def unrolled(a, b):
+        return a[:, : len(b) // 16 * 16] @ b[: len(b) // 16 * 16]
+
+    report = pb.check(fast(unrolled, guards=[guards.Tiled("K", 8)], fallback="reference"))
+    assert report.verdict == "mismatch" and "inside Tiled" in report.name
+
+
+def test_a_correctly_rounded_subnormal_breaks_no_relative_limit():
+    claim = pb.Claim(bit_stable_on_same_hardware=True, max_relative=2**-23)
+    entry = register(lambda a, b: a @ b, inputs=BOUNDED, sizes={"M": 8, "K": 1, "N": 8}, guarantee=claim)
+    assert pb.check(entry)

@@ -56,7 +56,10 @@ _loaded: dict[Path, tuple[object, Proofs]] = {}
 def load(root: Path | None = None) -> Proofs:
     """The proofs under `root`. Raises `Refusal` if any is missing, stale or altered."""
     root = default_root() if root is None else Path(root)
-    fingerprint = freshness.fingerprint(root)
+    try:
+        fingerprint = freshness.fingerprint(root)
+    except OSError as error:
+        raise Refusal(f"The proofs cannot be checked against {error.filename}: {error.strerror}.") from None
     if root not in _loaded or _loaded[root][0] != fingerprint:
         _loaded[root] = fingerprint, _read(root)
     return _loaded[root][1]

@@ -77,7 +77,10 @@ def _probe_side(
     except Absent as absent:
         return Report(verdict=Verdict.UNCHECKED, message=str(absent))
     theirs = replace(theirs, bindings=[scene.sizes])
-    return run(chosen.function, theirs, name=chosen.name, save=save, plan=lambda _: [stimulus])
+    planned = [stimulus]
+    if chosen is entry and scene.sizes not in scene.setup.bindings:
+        planned += Planner(theirs, scene.sizes).core()
+    return run(chosen.function, theirs, name=chosen.name, save=save, plan=lambda _: planned)
 
 
 def _judged_as(fallback: Registration, setup: Setup) -> Setup:

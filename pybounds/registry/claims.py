@@ -56,6 +56,9 @@ def broken_limit(trial: Trial, limits: dict[str, dict[str, Any]]) -> str | None:
         for name, limit in limits.items():
             if name == "max_ulp":
                 errors = ulps(actual, exact, str(part.dtype))
+            elif name == "max_relative" and is_float(str(part.dtype)):
+                # No kernel can store a subnormal result to full relative precision.
+                errors = abs(actual - exact) / abs(exact).clip(get_format(str(part.dtype)).min_normal)
             else:
                 errors = relative_errors(actual, exact) if name == "max_relative" else abs(actual - exact)
             if errors.max() > limit["value"]:

@@ -80,6 +80,16 @@ def _shown(value: Any) -> str:
 def looser_arithmetic(old: Data, new: Data) -> list[str]:
     """The declared fields by which `new` admits outputs that `old` does not. Both are declarations."""
     before, after = _filled(old), _filled(new)
+    same_device = old["device"] == new["device"]
+    found = _looser(before, after, same_device)
+    steps_before, steps_after = before.get("steps", {}), after.get("steps", {})
+    for op in sorted({*steps_before, *steps_after}):
+        own = _looser(before | steps_before.get(op, {}), after | steps_after.get(op, {}), same_device)
+        found += [f"{change} in {op}" for change in own if change not in found]
+    return found
+
+
+def _looser(before: Data, after: Data, same_device: bool) -> list[str]:
     looser = {
         **{
             name: _narrower(before.get(name), after.get(name))
@@ -95,8 +105,7 @@ def looser_arithmetic(old: Data, new: Data) -> list[str]:
         "ftz": after["ftz"] and not before["ftz"],
         "math": after.get("math") == "fast" != before.get("math"),
         # Another device has another profile by nature. On the same one, it is a choice.
-        "profile": old["device"] == new["device"]
-        and after.get("profile") not in (before.get("profile"), "ieee"),
+        "profile": same_device and after.get("profile") not in (before.get("profile"), "ieee"),
     }
     return [
         f"{name}: {_shown(before.get(name))} -> {_shown(after.get(name))}" for name in looser if looser[name]

@@ -102,6 +102,8 @@ def kernel(
         raise UsageError('theorems lists names, such as ["PyBounds.dot_any_order"].')
     if not isinstance(guards, Sequence) or not all(isinstance(guard, Guard) for guard in guards):
         raise UsageError("guards is a list of the conditions in pybounds.guards.")
+    if not isinstance(approval, str | None):
+        raise UsageError(f"approval is text that says who approved the change and where, not {approval!r}.")
     several = isinstance(dtype, list | tuple)
     setups = [set_up(spec, inputs, dtype=each, **options) for each in (dtype if several else [dtype])]
     if not setups:

@@ -151,7 +151,8 @@ class Tiled(_OnDimension):
 
     def sides(self, scene: Scene) -> Sides:
         size = scene.sizes[self.dimension]
-        return self.at(scene, size - 1, size + 1)
+        # One tile and three, since a kernel that is unrolled by two is right on any even count.
+        return self.at(scene, size - 1, size + 1, self.tile, 3 * self.tile)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _PEAK_ROUNDS = 32, 256
 _PEAK_ELEMENTS = 2**21
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _INTEGER_WIDTH = 31
+_SCALE_ROUNDS = 3
 
 
 def _side(site: Site, operand: int, length: int, format: Format | None) -> Side:
@@ -72,6 +73,12 @@ def _product_probes(site: Site) -> Iterator[Probe]:
         )
         values = {0: drawn.a.reshape(a_shape), 1: b} | bias_values(site, bias, drawn.quantum)
         yield Probe(drawn.name, drawn.suggests, values, core=drawn.core)
+        if site.node.op == "scaled_matmul" and drawn.name == "exact-store":
+            # The unscaled sums are exact, so only the scales' own few roundings are allowed.
+            for turn in range(_SCALE_ROUNDS):
+                scales = {place: abs(full_precision(site.rng, site.shape(place))) / 2 for place in (2, 3)}
+                suggests = "a scale that is cut to fewer bits, or a rounding before it is applied"
+                yield Probe(f"full-scales-{turn + 1}", suggests, values | scales)
 
 
 def _unfolded(site: Site, rows: Array) -> Array:
