@@ -321,3 +321,12 @@ def test_a_scale_that_passes_through_bfloat16_shows_beside_an_fp8_unit():
         return pb.probe(kernel, pb.scaled_matmul, inputs, **options).verdict
 
     assert (verdict(torch.float32), verdict(torch.bfloat16)) == ("pass", "mismatch")
+
+
+def test_a_result_that_is_rounded_away_is_not_called_a_k_tail():
+    def halves(a, b):
+        parts = [a[:, k : k + 2048] @ b[k : k + 2048] for k in (0, 2048)]
+        return sum(part.astype(np.float16).astype(np.float32) for part in parts)
+
+    hints = " ".join(pb.probe(halves, pb.matmul, [(48, 4096), (4096, 48)]).hints)
+    assert "partial sums" in hints and "K tail" not in hints

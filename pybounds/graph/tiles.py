@@ -77,7 +77,7 @@ def within(inner: Tile, outer: Tile) -> Tile:
 
 
 def normal_axis(axis: int, ndim: int) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__") or getattr(axis, "ndim", 0):
+    if isinstance(axis, bool) or not hasattr(axis, "__index__") or getattr(axis, "ndim", 0) > 0:
         raise UsageError(f"An axis is an integer, not {type(axis).__name__}.")
     if not -ndim <= axis < ndim:
         raise UsageError(f"Axis {axis!r} is out of range for {ndim} dimensions.")

@@ -87,7 +87,8 @@ def lost_terms(comparison: Comparison, at: tuple[int, ...]) -> str | None:
         if len(corner.out) * corner.length > 2**23:
             return None
         error, terms = corner.out - corner.result(), corner.terms()
-        if not np.isfinite(error).all() or np.count_nonzero(error) < 3:
+        # Zeros would fit the loss of every term, but so would a small result that was rounded away.
+        if not np.isfinite(error).all() or np.count_nonzero(error) < 3 or not corner.out.any():
             return None
         tails = np.cumsum(terms[:, ::-1], axis=1)
         guesses = {
