@@ -19,6 +19,8 @@ echo "Set up in $SECONDS s."
 export PATH=$PWD/.venv/bin:$PATH
 # A test that needs Lean fails here, rather than being skipped.
 export PYBOUNDS_REQUIRE_LEAN=1
+# Packages are installed uncompiled, so without a cache each process would compile torch again.
+unset PYTHONDONTWRITEBYTECODE
 # Test workers already take every core.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
