@@ -41,7 +41,7 @@ variable {A : AttentionKernel} {ks : List ι} {score kernel_score value : ι →
 probabilities, any blocks and any splits of the keys. The kernel holds `kernel_score` for the exact `score`,
 and `value_error` is how far the exact result for the values that it holds lies from `exact`. -/
 @[rule "EM-ATT", assumes "The hardware adds as its profile and the declared arithmetic say."
-  "The exponential and the division meet the profile's accuracy table."]
+  "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
 theorem attention_online
     {early_relative early_absolute divide_relative divide_absolute u eta magnitude spread size value_sum value_error : Real}
     (kernel : Attends A ks kernel_score value computed) (hkeys : ks.length ≤ keys)

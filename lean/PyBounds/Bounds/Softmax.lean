@@ -46,7 +46,7 @@ local notation "LOG_TOP(" v ", " w ")" => subtractConstant u eta v w top log_tot
 
 -- A probability taken as the exponential of a log-probability errs by these in its exponent.
 local notation "AGAIN_CONSTANT" => CALL + 2 * expSlope u exp_slope +
-  (1 + expSlope u exp_slope) * approximated saved_u saved_eta log_total LOG_TOP(logs_u, logs_eta)
+  (1 + expSlope u exp_slope) * afterApproximation saved_u saved_eta log_total LOG_TOP(logs_u, logs_eta)
 local notation "AGAIN_SLOPE" => compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
 
 local notation "DIVISION" => divideError u inner_u inner_eta divide_relative divide_absolute TOTAL count
@@ -119,7 +119,7 @@ private theorem cross_entropy_error {adds : Summation} {smoothing average_gap su
     (hsum : adds.scalar.relative count ≤ sum_relative ∧ adds.scalar.absolute count ≤ sum_absolute) (share : smoothing ≤ 1) :
     |y - crossEntropy ks x i smoothing| ≤
       lossError inner_u inner_eta sum_relative sum_absolute smoothing top log_total gap average_gap
-        (approximated inner_u inner_eta log_total LOG_TOP(inner_u, inner_eta))
+        (afterApproximation inner_u inner_eta log_total LOG_TOP(inner_u, inner_eta))
         (compound (subtractSlope u inner_u x_slope) inner_u) :=
   kernel.error_of_parts (A := KERNEL) ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ (given hx htop signs) hlog
     (fun _ => logsumexp_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small)
@@ -157,7 +157,7 @@ private theorem softmax_approximates (kernel : Softmax KERNEL STEPS ⟨revisits,
     have near := rounded.logProbability saved hi hlog (h.subtracts known.acc logs htop hlog subtracts hi (hx i hi))
     have first := h.subtractConstant_nonneg known.acc logs htop hlog subtracts given.error_nonneg
     have tracks := call.tracks_softmax (known.exponential given small.1) hi below
-      (le_trans first (le_approximated saved (le_trans log0 hlog) first))
+      (le_trans first (le_afterApproximation saved (le_trans log0 hlog) first))
       (compound_nonneg (subtractSlope_nonneg known.acc logs given.slope_nonneg) saved.u_nonneg) near
     rw [softmax_eq_exp hi]
     exact (tracks.approximates (le_trans log0 (by have := gapOf_nonneg (x := x) hi; clear near first tracks small also_small; grind only))
@@ -190,7 +190,7 @@ local macro "with_quotient " claim:term : term => `(with_row
   let division := divideError u inner_u inner_eta divide_relative divide_absolute total_error count
   let log_sum := logSumError u eta logs_u logs_eta log_relative log_absolute top log_total (logDrift total_error)
   let log_top := subtractConstant u eta logs_u logs_eta top log_total (x_error + log_sum)
-  let again := call + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * approximated saved_u saved_eta log_total log_top
+  let again := call + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * afterApproximation saved_u saved_eta log_total log_top
   let again_slope := compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
   let relative := greater (compound ((weightRelative own slope gap cutoff + total_error) / (1 - total_error)) division)
     (weightRelative again again_slope (gap + log_total) cutoff)
@@ -223,7 +223,7 @@ theorem cross_entropy_any_blocking {adds : Summation} {smoothing average_gap sum
     (hsum : adds.scalar.relative count ≤ sum_relative ∧ adds.scalar.absolute count ≤ sum_absolute) (share : smoothing ≤ 1) :
     with_logs |y - crossEntropy ks x i smoothing| ≤
       lossError inner_u inner_eta sum_relative sum_absolute smoothing top log_total gap average_gap
-        (approximated inner_u inner_eta log_total log_top) (compound log_slope inner_u) := fun small =>
+        (afterApproximation inner_u inner_eta log_total log_top) (compound log_slope inner_u) := fun small =>
   cross_entropy_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small
     kernel hgap haverage hsum share
 

@@ -22,7 +22,7 @@ def input_gradient(norm: Description, grad: Description) -> Description:
 
 
 def _carried(step: Step, x_size: Array, x_error: Array, y_size: Array, y_error: Array) -> Array:
-    rule = step.rule("PyBounds.product_error")
+    rule = step.rule("PyBounds.product_carry")
     return rule.bound(x_magnitude=x_size, x_error=x_error, y_magnitude=y_size, y_error=y_error)
 
 

@@ -92,7 +92,7 @@ def _enclose_rms_norm(step: Step, tile: Tile) -> Enclosure:
     carried: Array = 0.0
     if not (x.exact and weight.exact):
         sizes = {"x_magnitude": abs(x.value), "y_magnitude": abs(weight.value)}
-        carried = step.rule("PyBounds.product_error").bound(x_error=x.budget, y_error=weight.budget, **sizes)
+        carried = step.rule("PyBounds.product_carry").bound(x_error=x.budget, y_error=weight.budget, **sizes)
     short = all(each.dtype in ("float32", "float16", "bfloat16") for each in step.node.inputs[:2])
     size = abs(product) if short else product_size(step, x.value, weight.value)
     budget = step.budget(

@@ -20,7 +20,7 @@ more factor. -/
     .first below (Exponential.gives_of_exp (r.rounds_fl _) (.of_rounds r.rounds_fl ..)), .refl (le_refl _) (le_refl _) _⟩
 
 /-- One recomputed probability, `exp (-gap)`. `score_error` covers the score and the saved log-sum-exp. -/
-@[rule "EM-ATT", assumes "The exponential meets the profile's accuracy table."]
+@[rule "EM-ATT"]
 theorem attention_probability {A : AttentionKernel}
     {score saved computed gap score_error score_slope reach cutoff drift loss probability : Real}
     (kernel : Recomputes A score saved computed)

@@ -1,5 +1,6 @@
 import PyBounds.Bounds.Accumulate.Error
 import PyBounds.Bounds.Accumulate.Kernels
+import PyBounds.Bounds.Approximation
 import PyBounds.Model.Score
 import PyBounds.Foundation.Real.Floor
 /-! The error of an attention score, step by step: the scaled product, the soft cap and the mask.
@@ -8,15 +9,6 @@ The last step's error grows with the key's surprise, so a mask of `-1e9` costs t
 namespace PyBounds
 open Std Lean.Grind
 variable {K : Type} [OField K] {ι : Type}
-
-/-- The error after one approximation of a result, of at most `size`, that is off by `carried`. -/
-@[formula] def afterApproximation (relative absolute size carried : K) : K :=
-  carried + relative * (size + carried) + absolute
-
-theorem Approximates.carry {ρ α x x' y size carried : K} (h : Approximates ρ α x' y) (near : |x' - x| ≤ carried)
-    (hsize : |x| ≤ size) : |y - x| ≤ afterApproximation ρ α size carried := by
-  have := h.error_le (le_trans (abs_le_add x' x) (OrderedAdd.add_le_add hsize near))
-  have := abs_sub_le y x' x; grind only [afterApproximation]
 
 /-- The sum of the terms' sizes, once each operand may have grown by `relative` and by `pad`. -/
 @[formula] def paddedMagnitude (relative pad scale magnitude operand_sum : K) (terms : Nat) : K :=

@@ -2,7 +2,7 @@ import PyBounds.Bounds.Functions.Steps
 import PyBounds.Model.Activation
 /-! The functions that a kernel gets from one call of its math library.
 
-The kernel calls the function at `x'`, within `x_error` of `x`. Each bound is `afterCall` with this shift:
+The kernel calls the function at `x'`, within `x_error` of `x`. Each bound is `afterApproximation` with this shift:
 
 | Function | Shift, with `ε = x_error` |
 |---|---|
@@ -31,21 +31,21 @@ theorem exp_shift (hx : |x' - x| ≤ x_error) (hpeak : exp (x + x_error) ≤ pea
 /-- The exponential. -/
 @[rule "EM-ELEM"] theorem exp_error (kernel : Approximates relative absolute (exp x') y) (hx : |x' - x| ≤ x_error)
     (hmagnitude : |exp x| ≤ magnitude) (hpeak : exp (x + x_error) ≤ peak) :
-    |y - exp x| ≤ afterCall (peak * lesser x_error 1) magnitude relative absolute :=
-  kernel.afterCall_le (exp_shift hx hpeak) hmagnitude
+    |y - exp x| ≤ afterApproximation relative absolute magnitude (peak * lesser x_error 1) :=
+  kernel.carry (exp_shift hx hpeak) hmagnitude
 
 /-- `exp x - 1`, by a call that does not cancel. -/
 @[rule "EM-ELEM"] theorem expm1_error (kernel : Approximates relative absolute (exp x' - 1) y) (hx : |x' - x| ≤ x_error)
     (hmagnitude : |exp x - 1| ≤ magnitude) (hpeak : exp (x + x_error) ≤ peak) :
-    |y - (exp x - 1)| ≤ afterCall (peak * lesser x_error 1) magnitude relative absolute :=
-  kernel.afterCall_le (by rw [show exp x' - 1 - (exp x - 1) = exp x' - exp x by grind]; exact exp_shift hx hpeak) hmagnitude
+    |y - (exp x - 1)| ≤ afterApproximation relative absolute magnitude (peak * lesser x_error 1) :=
+  kernel.carry (by rw [show exp x' - 1 - (exp x - 1) = exp x' - exp x by grind]; exact exp_shift hx hpeak) hmagnitude
 
 /-- `2 ^ x`. -/
 @[rule "EM-ELEM"] theorem exp2_error {log_two : Real} (kernel : Approximates relative absolute (exp2 x') y)
     (hx : |x' - x| ≤ x_error) (hmagnitude : |exp2 x| ≤ magnitude) (hpeak : exp2 (x + x_error) ≤ peak)
     (hlog : log 2 ≤ log_two) :
-    |y - exp2 x| ≤ afterCall (peak * lesser (x_error * log_two) 1) magnitude relative absolute := by
-  refine kernel.afterCall_le (le_trans (exp_shift (x_error := x_error * log 2) (peak := peak) ?_ ?_) ?_) hmagnitude
+    |y - exp2 x| ≤ afterApproximation relative absolute magnitude (peak * lesser (x_error * log_two) 1) := by
+  refine kernel.carry (le_trans (exp_shift (x_error := x_error * log 2) (peak := peak) ?_ ?_) ?_) hmagnitude
   · rw [show x' * log 2 - x * log 2 = (x' - x) * log 2 by grind]
     exact abs_mul_le hx (by rw [abs_of_nonneg (le_of_lt log_two_pos)]; exact le_refl _)
   · rwa [← Semiring.right_distrib]
@@ -55,14 +55,14 @@ theorem exp_shift (hx : |x' - x| ≤ x_error) (hpeak : exp (x + x_error) ≤ pea
 /-- The natural logarithm, of an argument that must be positive. -/
 @[rule "EM-ELEM"] theorem log_error (kernel : Approximates relative absolute (log x') y) (hx : |x' - x| ≤ x_error)
     (hmagnitude : |log x| ≤ magnitude) (inside : x_error < x) :
-    |y - log x| ≤ afterCall (x_error / (x - x_error)) magnitude relative absolute :=
-  kernel.afterCall_le (abs_log_sub_log_le hx inside) hmagnitude
+    |y - log x| ≤ afterApproximation relative absolute magnitude (x_error / (x - x_error)) :=
+  kernel.carry (abs_log_sub_log_le hx inside) hmagnitude
 
 /-- `log (1 + x)`, by a call that does not round `1 + x`. -/
 @[rule "EM-ELEM"] theorem log1p_error (kernel : Approximates relative absolute (log (1 + x')) y) (hx : |x' - x| ≤ x_error)
     (hmagnitude : |log (1 + x)| ≤ magnitude) (inside : x_error < 1 + x) :
-    |y - log (1 + x)| ≤ afterCall (x_error / (1 + x - x_error)) magnitude relative absolute :=
-  kernel.afterCall_le (abs_log_sub_log_le (by rwa [show 1 + x' - (1 + x) = x' - x by grind]) inside) hmagnitude
+    |y - log (1 + x)| ≤ afterApproximation relative absolute magnitude (x_error / (1 + x - x_error)) :=
+  kernel.carry (abs_log_sub_log_le (by rwa [show 1 + x' - (1 + x) = x' - x by grind]) inside) hmagnitude
 
 private theorem as_ratio (hx : |x' - x| ≤ x_error) (pos : 0 < x) : |x' - x| ≤ x_error / x * x ∧ 0 ≤ x_error / x :=
   ⟨by rwa [show x_error / x * x = x_error by grind], div_nonneg (le_trans (abs_nonneg _) hx) (le_of_lt pos)⟩
@@ -70,8 +70,9 @@ private theorem as_ratio (hx : |x' - x| ≤ x_error) (pos : 0 < x) : |x' - x| �
 /-- The square root, of an argument that cannot be negative. -/
 @[rule "EM-ELEM"] theorem sqrt_error (kernel : Approximates relative absolute (sqrt x') y) (hx : |x' - x| ≤ x_error)
     (hmagnitude : |sqrt x| ≤ magnitude) (inside : x_error ≤ x) :
-    |y - sqrt x| ≤ afterCall (if x_error ≤ 0 then 0 else x_error / (2 * x - x_error) * magnitude) magnitude relative absolute := by
-  refine kernel.afterCall_le ?_ hmagnitude
+    |y - sqrt x| ≤ afterApproximation relative absolute magnitude
+      (if x_error ≤ 0 then 0 else x_error / (2 * x - x_error) * magnitude) := by
+  refine kernel.carry ?_ hmagnitude
   split
   · rw [show x' = x by clear hmagnitude; grind [abs]]; grind [abs]
   have pos : 0 < x := by grind
@@ -86,11 +87,11 @@ private theorem as_ratio (hx : |x' - x| ≤ x_error) (pos : 0 < x) : |x' - x| �
 @[rule "EM-ELEM"] theorem rsqrt_error {root_relative division_relative : Real}
     (kernel : Rsqrt relative root_relative division_relative absolute x' y) (hx : |x' - x| ≤ x_error)
     (hmagnitude : |rsqrt x| ≤ magnitude) (inside : x_error < x) (small : root_relative < 1) :
-    |y - rsqrt x| ≤ afterCall (x_error / (2 * (x - x_error)) * magnitude) magnitude
-      (greater relative (compound (divisorLoss root_relative) division_relative)) absolute := by
+    |y - rsqrt x| ≤ afterApproximation (greater relative (compound (divisorLoss root_relative) division_relative)) absolute
+      magnitude (x_error / (2 * (x - x_error)) * magnitude) := by
   have e0 := le_trans (abs_nonneg _) hx
   have pos : 0 < x := by grind
-  refine Approximates.afterCall_le (x' := rsqrt x') ?_ ?_ hmagnitude
+  refine Approximates.carry (x' := rsqrt x') ?_ ?_ hmagnitude
   · cases kernel with
     | library call => exact call.mono (by grind [greater]) (le_refl _)
     | quotient root division =>
@@ -116,9 +117,9 @@ private theorem as_ratio (hx : |x' - x| ≤ x_error) (pos : 0 < x) : |x' - x| �
 /-- `1 / x`, of an argument that cannot be zero. -/
 @[rule "EM-ELEM"] theorem reciprocal_error (kernel : Approximates relative absolute (1 / x') y) (hx : |x' - x| ≤ x_error)
     (inside : x_error < |x|) :
-    |y - 1 / x| ≤ afterCall (x_error / (|x| - x_error) * (1 / |x|)) (1 / |x|) relative absolute := by
+    |y - 1 / x| ≤ afterApproximation relative absolute (1 / |x|) (x_error / (|x| - x_error) * (1 / |x|)) := by
   have hmagnitude : |1 / x| ≤ 1 / |x| := by rw [abs_div, abs_of_nonneg (x := 1) (by grind)]; exact le_refl _
-  refine kernel.afterCall_le ?_ hmagnitude
+  refine kernel.carry ?_ hmagnitude
   have low : |x| - x_error ≤ |x'| := by have := abs_le_add x x'; rw [abs_sub_comm] at this; clear hmagnitude; grind
   have ne : x ≠ 0 ∧ x' ≠ 0 := by clear hmagnitude; grind [abs]
   rw [show 1 / x' - 1 / x = (x - x') / x' * (1 / x) by clear hx hmagnitude low inside; grind]
@@ -131,22 +132,22 @@ variable {f : Real → Real} {steepness : Real}
 /-- Any function with a Lipschitz constant. -/
 theorem lipschitz_error (function : Lipschitz f steepness) (kernel : Approximates relative absolute (f x') y)
     (hx : |x' - x| ≤ x_error) (hmagnitude : |f x| ≤ magnitude) :
-    |y - f x| ≤ afterCall (steepness * x_error) magnitude relative absolute := by
+    |y - f x| ≤ afterApproximation relative absolute magnitude (steepness * x_error) := by
   have nonneg : 0 ≤ steepness := by
     have := function 0 1; have := abs_nonneg (f 1 - f 0)
     rw [show |(1 : Real) - 0| = 1 by grind [abs]] at *; grind
-  exact kernel.afterCall_le (le_trans (function x x') (mul_le_mul_left hx nonneg)) hmagnitude
+  exact kernel.carry (le_trans (function x x') (mul_le_mul_left hx nonneg)) hmagnitude
 
 /-- The sine. -/
 @[rule "EM-ELEM", assumes "The slope of sin is at most 1."] theorem sin_error {sin : Real → Real}
     (function : Lipschitz sin 1) (kernel : Approximates relative absolute (sin x') y) (hx : |x' - x| ≤ x_error)
-    (hmagnitude : |sin x| ≤ magnitude) : |y - sin x| ≤ afterCall x_error magnitude relative absolute :=
+    (hmagnitude : |sin x| ≤ magnitude) : |y - sin x| ≤ afterApproximation relative absolute magnitude x_error :=
   Semiring.one_mul x_error ▸ lipschitz_error function kernel hx hmagnitude
 
 /-- The cosine. -/
 @[rule "EM-ELEM", assumes "The slope of cos is at most 1."] theorem cos_error {cos : Real → Real}
     (function : Lipschitz cos 1) (kernel : Approximates relative absolute (cos x') y) (hx : |x' - x| ≤ x_error)
-    (hmagnitude : |cos x| ≤ magnitude) : |y - cos x| ≤ afterCall x_error magnitude relative absolute :=
+    (hmagnitude : |cos x| ≤ magnitude) : |y - cos x| ≤ afterApproximation relative absolute magnitude x_error :=
   sin_error function kernel hx hmagnitude
 
 theorem exp_neg_le_decay {s t : Real} (ht : 0 ≤ t) (hts : t ≤ s) : exp (-s) ≤ decay t := by
@@ -192,7 +193,7 @@ theorem ErrorFunction.shift {size : Real} (function : ErrorFunction f steepness)
 @[rule "EM-ELEM", assumes "erf lies within 1, and its slope at t is at most 1.13 exp(-t²)."]
 theorem erf_error {erf : Real → Real} (function : ErrorFunction erf (113 / 100))
     (kernel : Approximates relative absolute (erf x') y) (hx : |x' - x| ≤ x_error) (hmagnitude : |erf x| ≤ magnitude) :
-    |y - erf x| ≤ afterCall (erfShift (113 / 100) |x| x_error) magnitude relative absolute :=
-  kernel.afterCall_le (function.shift hx (le_refl _)) hmagnitude
+    |y - erf x| ≤ afterApproximation relative absolute magnitude (erfShift (113 / 100) |x| x_error) :=
+  kernel.carry (function.shift hx (le_refl _)) hmagnitude
 
 end PyBounds

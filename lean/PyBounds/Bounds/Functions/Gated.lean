@@ -17,20 +17,21 @@ variable {K : Type} [OField K]
 /-- The error of `x * gate`, where the gate is off by `gate_error`. A zero costs nothing. -/
 @[formula] def gatedError (u tiny division x x_error magnitude gate_error : K) : K :=
   if |x| + x_error ≤ 0 then 0 else
-    afterCall (productCarry |x| x_error (gateBound x magnitude) gate_error) magnitude
-      (compound (greater u division) u) (tiny + u * tiny + tiny)
+    afterApproximation (compound (greater u division) u) (tiny + u * tiny + tiny)
+      magnitude (productCarry |x| x_error (gateBound x magnitude) gate_error)
 
 /-- The error of `x * sqrt (1 / 2)`, whose constant lies between 0.7 and 0.71. -/
 @[formula] def geluArgumentError (u tiny division x x_error : K) : K :=
-  afterCall (productCarry |x| x_error (71 / 100) (u * (71 / 100) + tiny)) (abs x * (71 / 100)) (greater u division) tiny
+  afterApproximation (greater u division) tiny (abs x * (71 / 100))
+    (productCarry |x| x_error (71 / 100) (u * (71 / 100) + tiny))
 
 /-- `geluCubic`, for a nonnegative argument. -/
 @[formula] def cubicSize (scale size : K) : K := scale * (size + 44715 / 1000000 * (size * (size * size)))
 
 /-- The error of `geluCubic`. -/
 @[formula] def cubicError (u tiny scale x x_error : K) : K :=
-  afterCall (scale * (1 + 3 * (44715 / 1000000) * ((|x| + x_error) * (|x| + x_error))) * x_error)
-    (cubicSize scale |x|) (growth u 9) (9 * (1 + (|x| + x_error)) * tiny)
+  afterApproximation (growth u 9) (9 * (1 + (|x| + x_error)) * tiny) (cubicSize scale |x|)
+    (scale * (1 + 3 * (44715 / 1000000) * ((|x| + x_error) * (|x| + x_error))) * x_error)
 
 end formulas
 
@@ -56,7 +57,7 @@ private theorem Toolkit.Gated.error (h : k.Gated x' gate' y) (hu : k.rounder.u �
   · obtain ⟨rfl, rfl⟩ : x = 0 ∧ x' = 0 := by clear hm hgate unit; grind [abs]
     obtain rfl : p = 0 := product.elim (fun h => (Semiring.zero_mul gate' ▸ h).zero) (·.2 rfl)
     rw [last.zero]; clear hm hgate unit hx; grind [abs]
-  exact ((product.approximates hu htiny).trans (last.approximates hu htiny)).afterCall_le
+  exact ((product.approximates hu htiny).trans (last.approximates hu htiny)).carry
     (product_carry hx hgate (le_refl _) (le_gateBound unit hm)) hm
 
 private theorem sigmoid_unit (x : Real) : |sigmoid x| ≤ 1 := by rw [abs_sigmoid]; exact sigmoid_le_one x
@@ -90,13 +91,14 @@ theorem gelu_error {erf : Real → Real} {erf_relative erf_absolute erfc_relativ
     let shift := erfShift (113 / 100) (abs x * (7 / 10)) (geluArgumentError u tiny division_relative x x_error)
     let gate := gateBound x magnitude
     |y - gelu erf x| ≤ gatedError u tiny division_relative x x_error magnitude (greater
-      (afterCall (afterCall shift 1 (compound erf_relative u) (erf_absolute + u * erf_absolute + tiny) / 2) gate u tiny)
-      (afterCall (shift / 2) gate erfc_relative tiny)) := by
+      (afterApproximation u tiny gate
+        (afterApproximation (compound erf_relative u) (erf_absolute + u * erf_absolute + tiny) 1 shift / 2))
+      (afterApproximation erfc_relative tiny gate (shift / 2))) := by
   obtain ⟨c, z, gate', constant, argument, product, call⟩ := kernel
   have root0 := abs_of_nonneg (sqrt_nonneg (1 / 2))
   have high : |sqrt (1 / 2)| ≤ 71 / 100 := root0.symm ▸ root_half.2
   have moved := function.shift (size := abs x * (7 / 10)) (x_error := geluArgumentError u tiny division_relative x x_error)
-    ((argument.approximates hu htiny).afterCall_le (product_carry hx (constant.error_le hu htiny high) (le_refl _) high)
+    ((argument.approximates hu htiny).carry (product_carry hx (constant.error_le hu htiny high) (le_refl _) high)
       (abs_mul_le (le_refl _) high))
     (by rw [abs_mul, root0]; exact mul_le_mul_left root_half.1 (abs_nonneg x))
   have unit : |(1 + erf (x * sqrt (1 / 2))) / 2| ≤ 1 := by
@@ -108,9 +110,9 @@ theorem gelu_error {erf : Real → Real} {erf_relative erf_absolute erfc_relativ
   have right (a b : Real) : b ≤ greater a b := by clear moved hmagnitude call root0 high hx unit bound halved; grind [greater]
   refine product.error hu htiny hx unit hmagnitude ?_
   rcases call with ⟨t, t', call, again, sum⟩ | call
-  · exact le_trans ((sum.approximates hu htiny).afterCall_le
-      (halved ((call.trans (again.approximates hu htiny)).afterCall_le moved (function.bounded _))) bound) (left ..)
-  · exact le_trans (call.afterCall_le (halved moved) bound) (right ..)
+  · exact le_trans ((sum.approximates hu htiny).carry
+      (halved ((call.trans (again.approximates hu htiny)).carry moved (function.bounded _))) bound) (left ..)
+  · exact le_trans (call.carry (halved moved) bound) (right ..)
 
 private theorem abs_geluCubic {scale : Real} (s0 : 0 ≤ scale) (x : Real) : |geluCubic scale x| = cubicSize scale |x| := by
   have square : 0 ≤ x * x := by have := OrderedRing.sq_nonneg (a := x); grind
@@ -157,7 +159,7 @@ private theorem cubic_shift {scale greatest : Real} (s0 : 0 ≤ scale) (high : s
   clear hmagnitude asSigmoid small gate product ok
   have argument : |z - geluCubic scale x| ≤ cubicError u tiny greatest_scale x x_error :=
     (cubic.mono (growth_mono (le_of_lt r.u_pos) hu (Nat.le_refl _)) (mul_le_mul (by have := abs_le_add x' x; grind) htiny
-      (by have := abs_nonneg x'; grind) (le_of_lt r.η_pos))).afterCall_le (cubic_shift s0 hgreatest hx)
+      (by have := abs_nonneg x'; grind) (le_of_lt r.η_pos))).carry (cubic_shift s0 hgreatest hx)
       (abs_geluCubic s0 x ▸ cubicSize_mono hgreatest (abs_nonneg x))
   have low := abs_geluCubic s0 x ▸ cubicSize_mono hleast (abs_nonneg x)
   clear cubic hx

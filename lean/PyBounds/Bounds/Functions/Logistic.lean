@@ -23,7 +23,7 @@ variable {K : Type} [OField K]
 
 /-- The error of `sigmoid`, where the cancelling ways add `cancellation`. -/
 @[formula] def sigmoidCall (shift magnitude u tiny relative floor cancellation : K) : K :=
-  afterCall shift magnitude (compound relative u) ((1 + compound relative u) * (floor + cancellation + tiny))
+  afterApproximation (compound relative u) ((1 + compound relative u) * (floor + cancellation + tiny)) magnitude shift
 
 /-- What the cancelling ways add to `sigmoid`, where a library's `tanh` errs by `tanh` at most. -/
 @[formula] def sigmoidCancellation (tanh relative floor tiny : K) : K := greater tanh (tanhFromExp relative floor tiny) / 2
@@ -167,7 +167,7 @@ theorem sigmoid {relative absolute cancellation shift magnitude : Real} {cancels
     (moved : |PyBounds.sigmoid x' - PyBounds.sigmoid x| ≤ shift) (hm : |PyBounds.sigmoid x| ≤ magnitude) :
     |s - PyBounds.sigmoid x| ≤ sigmoidCall shift magnitude u k.tiny (logisticRelative u k.tiny k.exp k.division)
       (logisticFloor k.tiny min_normal) cancellation := by
-  refine (Stepwise.approximates ?_).afterCall_le moved hm
+  refine (Stepwise.approximates ?_).carry moved hm
   have Q0 := ok.relative_nonneg; have t0 := ok.tiny_nonneg
   have a0 : 0 ≤ logisticFloor k.tiny min_normal := by
     have : 0 ≤ min_normal := le_trans (le_of_lt (pow2_pos _)) hmin
@@ -250,13 +250,13 @@ theorem tanh_shift (hx : |x' - x| ≤ x_error) (htail : exp (x_error - |x|) ≤ 
     (hmagnitude : |tanh x| ≤ magnitude) (htail : exp (x_error - |x|) ≤ tail)
     (small : 0 ≤ exp_relative ∧ 0 ≤ division_relative ∧ exp_relative + tiny < 1 ∧ u + tiny < 1) :
     let shift := lesser (4 * (tail * tail)) 1 * x_error
-    let library := afterCall shift magnitude tanh_relative tanh_absolute
+    let library := afterApproximation tanh_relative tanh_absolute magnitude shift
     |y - tanh x| ≤ if 1 ≤ cancels then greater library
       (shift + tanhFromExp (logisticRelative u tiny exp_relative division_relative) (logisticFloor tiny min_normal) tiny)
       else library := by
   have ok : Toolkit.Usable ⟨r, exp_relative, division_relative, tiny⟩ u := ⟨hu, htiny, small.1, small.2.1, small.2.2.1, small.2.2.2⟩
   have moved := tanh_shift hx htail
-  have cases := (ok.tanh hmin kernel).imp_left (·.afterCall_le moved hmagnitude)
+  have cases := (ok.tanh hmin kernel).imp_left (·.carry moved hmagnitude)
   have := abs_sub_le y (tanh x') (tanh x)
   clear small ok kernel hx htail hmagnitude; dsimp only at cases ⊢
   generalize lesser (4 * (tail * tail)) 1 * x_error = shift at *

@@ -60,14 +60,14 @@ private theorem log1p_of_exp {cancels : Nat} (ok : k.Usable u) (call : k.Exp x e
     (hpeak : lesser (exp (x + x_error)) 1 ≤ peak) (hskipped : exp (-threshold) ≤ skipped)
     (small : 0 ≤ exp_relative ∧ 0 ≤ log_relative ∧ 0 ≤ log_absolute ∧ exp_relative + tiny < 1 ∧ u + tiny < 1) :
     let relative := compound (compound (divisorLoss (exp_relative + tiny)) log_relative) u
-    |y - softplus x| ≤ afterCall (peak * x_error) magnitude relative ((1 + relative) *
+    |y - softplus x| ≤ afterApproximation relative ((1 + relative) *
       (tiny + (if 1 ≤ cancels then divisorLoss (u + tiny) else 0) + log_absolute + tiny +
-        if threshold ≤ x + x_error then skipped else 0)) := by
+        if threshold ≤ x + x_error then skipped else 0)) magnitude (peak * x_error) := by
   obtain ⟨ρ0, l0, a0, small⟩ := small
   have ok : Toolkit.Usable ⟨r, exp_relative, 0, tiny⟩ u := ⟨hu, htiny, ρ0, le_refl _, small.1, small.2⟩
   have t0 : 0 ≤ tiny := ok.tiny_nonneg
   have s0 := le_trans (exp_nonneg _) hskipped
-  refine (Stepwise.approximates (x := softplus x') ?_).afterCall_le ?_ hmagnitude
+  refine (Stepwise.approximates (x := softplus x') ?_).carry ?_ hmagnitude
   · cases kernel with
     | direct call logarithm =>
       exact ((log1p_of_exp ok call logarithm).skip ok.u_nonneg t0).mono (le_refl _) (by dsimp only; grind)

@@ -1,26 +1,16 @@
-import PyBounds.Model.Function
+import PyBounds.Bounds.Approximation
 /-! How the errors of a function's steps add up.
 
-Every rule for an elementwise function has the shape `afterCall`: the function moves by `shift` because
-its argument is off, and is then computed with a relative and an absolute error. -/
+Every rule for an elementwise function has the shape `afterApproximation`: the function moves because its
+argument is off, and is then computed with a relative and an absolute error. -/
 namespace PyBounds
 open Std
 variable {K : Type} [OField K]
-
-/-- The error of a call whose exact result, of at most `magnitude`, has already moved by `shift`. -/
-@[formula] def afterCall (shift magnitude relative absolute : K) : K :=
-  shift + relative * (magnitude + shift) + absolute
 
 /-- The relative error of a quotient whose divisor errs by `t`. It means something only for `t < 1`. -/
 @[formula] def divisorLoss (t : K) : K := t / (1 - t)
 
 variable {ρ ρ' α α' a a' t shift magnitude x x' y z : K}
-
-theorem Approximates.afterCall_le (call : Approximates ρ α x' y) (moved : |x' - x| ≤ shift) (hm : |x| ≤ magnitude) :
-    |y - x| ≤ afterCall shift magnitude ρ α := by
-  have := call.error_le (m := magnitude + shift) (by have := abs_le_add x' x; grind)
-  have := abs_sub_le y x' x
-  unfold afterCall; grind
 
 theorem Rounder.Rounds.approximates {r : Rounder} (h : r.Rounds x y) (hu : r.u ≤ ρ) (heta : r.η ≤ α) :
     Approximates ρ α x y := (Approximates.of_rounds h).mono hu heta
@@ -29,12 +19,6 @@ theorem divisorLoss_nonneg (h0 : 0 ≤ t) (h1 : t < 1) : 0 ≤ divisorLoss t := 
 
 theorem le_divisorLoss (h0 : 0 ≤ t) (h1 : t < 1) : t ≤ divisorLoss t :=
   (le_div_iff (by grind)).2 (by have := mul_nonneg h0 h0; grind)
-
-theorem le_compound_left (ha : 0 ≤ a) (hb : 0 ≤ a') : a ≤ compound a a' := by
-  have := mul_nonneg ha hb; grind [compound]
-
-theorem le_compound_right (ha : 0 ≤ a) (hb : 0 ≤ a') : a' ≤ compound a a' := by
-  have := mul_nonneg ha hb; grind [compound]
 
 /-- Dividing by `y` in place of `x`. -/
 theorem Approximates.of_divisor (n : K) (pos : 0 < x) (near : |y - x| ≤ t * x) (h0 : 0 ≤ t) (h1 : t < 1) :

@@ -112,11 +112,6 @@ falls short by the error for `squares`, however much greater the terms are. -/
   rw [hcount, Lean.Grind.Field.div_eq_mul_inv, Lean.Grind.Field.div_eq_mul_inv]
   exact mul_le_mul_right htotal (Lean.Grind.Field.IsOrdered.inv_nonneg_iff.2 (natCast_nonneg _))
 
-/-- How far errors in two factors move their exact product. -/
-@[rule "EM-NORM"] theorem product_error {x x' y y' x_error y_error x_magnitude y_magnitude : K}
-    (hx : |x' - x| ≤ x_error) (hy : |y' - y| ≤ y_error) (hxm : |x| ≤ x_magnitude) (hym : |y| ≤ y_magnitude) :
-    |x' * y' - x * y| ≤ productCarry x_magnitude x_error y_magnitude y_error := product_carry hx hy hxm hym
-
 /-- The magnitude of a product, for an evaluator that rounds upward. -/
 @[rule "EM-NORM"] theorem product_size (x y : K) : |x * y| ≤ |x| * |y| := le_of_eq (abs_mul x y)
 

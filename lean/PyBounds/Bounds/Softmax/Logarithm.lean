@@ -1,3 +1,4 @@
+import PyBounds.Bounds.Approximation
 import PyBounds.Bounds.Softmax.Row
 /-! From a row's total to its log-sum-exp and its log-probabilities. The relative error of the total
 becomes an absolute one. -/
@@ -7,15 +8,12 @@ open Std
 section Formulas
 variable {K : Type} [OField K]
 
-/-- The error after one more approximation of a value, of at most `size`, that is off by `carried`. -/
-@[formula] def approximated (relative absolute size carried : K) : K := carried + relative * (size + carried) + absolute
-
 /-- The error after a change of base. -/
-@[formula] def converted (u eta size carried : K) : K := approximated (growth u 2) (2 * eta) size carried
+@[formula] def converted (u eta size carried : K) : K := afterApproximation (growth u 2) (2 * eta) size carried
 
 /-- The error that taking a logarithm, of at most `size`, adds. -/
 @[formula] def logCost (u eta inner_u inner_eta log_relative log_absolute size : K) : K :=
-  approximated inner_u inner_eta size (converted u eta size (log_relative * size + log_absolute))
+  afterApproximation inner_u inner_eta size (converted u eta size (log_relative * size + log_absolute))
 
 /-- The error of a log-sum-exp. `drift` is that of the logarithm of the exact computed total. -/
 @[formula] def logSumError (u eta inner_u inner_eta log_relative log_absolute top log_total drift : K) : K :=
@@ -24,7 +22,7 @@ variable {K : Type} [OField K]
 
 /-- The error of the log-probability of a key whose gap is zero. -/
 @[formula] def subtractConstant (u eta inner_u inner_eta top log_total carried : K) : K :=
-  converted u eta log_total (approximated inner_u inner_eta (top + log_total) carried)
+  converted u eta log_total (afterApproximation inner_u inner_eta (top + log_total) carried)
 
 /-- The error of a log-probability, for each unit of its key's gap. -/
 @[formula] def subtractSlope (u inner_u x_slope : K) : K := compound (compound x_slope inner_u) (growth u 2)
@@ -37,31 +35,25 @@ end Formulas
 variable {ι : Type} {ks : List ι} {x x' : ι → Real} {i : ι} {A : RowKernel} {r : Rounder}
   {σ ρ α ε b e v w y size shift sum top log_total u eta ur etar : Real}
 
-theorem Approximates.after (h : Approximates ρ α w y) (near : |w - v| ≤ e) (hsize : |v| ≤ size) :
-    |y - v| ≤ approximated ρ α size e := by
-  have := h.error_le (m := size + e) (by have := abs_le_add w v; grind only)
-  have := abs_sub_le y w v
-  unfold approximated; grind only
-
 theorem RowKernel.Converts.after (h : A.Converts w y) (acc : A.acc.Within u eta) (near : |w - v| ≤ e)
     (hsize : |v| ≤ size) : |y - v| ≤ converted u eta size e :=
   (Approximates.mono h (growth_mono (le_of_lt A.acc.u_pos) acc.u_le (Nat.le_refl 2))
-    (by have := acc.eta_le; grind only)).after near hsize
+    (by have := acc.eta_le; grind only)).carry near hsize
 
 theorem le_converted (acc : r.Within u eta) (hsize : 0 ≤ size) (he : 0 ≤ e) : e ≤ converted u eta size e := by
   have := mul_nonneg (growth_nonneg acc.u_nonneg 2) (b := size + e) (by grind only); have := acc.eta_nonneg
-  unfold converted approximated; grind only
+  unfold converted afterApproximation; grind only
 
 theorem subtractSlope_nonneg {s : Rounder} (acc : s.Within u eta) (inner : r.Within ur etar) (hb : 0 ≤ b) :
     0 ≤ subtractSlope u ur b := compound_nonneg (compound_nonneg hb inner.u_nonneg) (growth_nonneg acc.u_nonneg 2)
 
-theorem le_approximated (inner : r.Within ur etar) (hsize : 0 ≤ size) (he : 0 ≤ e) : e ≤ approximated ur etar size e := by
+theorem le_afterApproximation (inner : r.Within ur etar) (hsize : 0 ≤ size) (he : 0 ≤ e) : e ≤ afterApproximation ur etar size e := by
   have := mul_nonneg inner.u_nonneg (b := size + e) (by grind only); have := inner.eta_nonneg
-  unfold approximated; grind only
+  unfold afterApproximation; grind only
 
 theorem le_subtractConstant {s : Rounder} (acc : s.Within u eta) (inner : r.Within ur etar) (htop : 0 ≤ top)
     (hlog : 0 ≤ log_total) (he : 0 ≤ e) : e ≤ subtractConstant u eta ur etar top log_total e :=
-  have first := le_approximated inner (size := top + log_total) (by grind only) he
+  have first := le_afterApproximation inner (size := top + log_total) (by grind only) he
   le_trans first (le_converted acc hlog (le_trans he first))
 
 theorem abs_logSoftmax_le {k : ι} (hk : k ∈ ks) (hlog : log (shiftedTotal ks x) ≤ log_total) :
@@ -73,9 +65,9 @@ theorem abs_logSoftmax_le {k : ι} (hk : k ∈ ks) (hlog : log (shiftedTotal ks 
 /-- A log-probability that is rounded again, as it is when it is stored. -/
 theorem Rounder.Rounds.logProbability (h : r.Rounds w y) (known : r.Within ur etar) (hi : i ∈ ks)
     (hlog : log (shiftedTotal ks x) ≤ log_total) (near : |w - (x i - logSumExp ks x)| ≤ ε + b * gapOf ks x i) :
-    |y - (x i - logSumExp ks x)| ≤ approximated ur etar log_total ε + compound b ur * gapOf ks x i :=
-  le_trans ((known.approximates h).after near (abs_logSoftmax_le hi hlog))
-    (by unfold approximated compound; clear near; grind only)
+    |y - (x i - logSumExp ks x)| ≤ afterApproximation ur etar log_total ε + compound b ur * gapOf ks x i :=
+  le_trans ((known.approximates h).carry near (abs_logSoftmax_le hi hlog))
+    (by unfold afterApproximation compound; clear near; grind only)
 
 namespace Normalized
 variable (h : Normalized ks x σ shift sum)
@@ -123,7 +115,7 @@ private theorem parts {base l : Real} (first : A.Converts shift base) (second : 
     rw [logSumExp_eq h.ne_nil] at drift; rw [abs_le]; grind only
   have one := abs_le.1 (first.after acc (v := shift) (e := 0) (size := top + logDrift σ) (by grind only [abs_le])
     (by rw [abs_le] at htop ⊢; clear size; grind only))
-  have two := abs_le.1 ((inner.approximates rounded).after (changed.after acc (called.error_le size) size) size)
+  have two := abs_le.1 ((inner.approximates rounded).carry (changed.after acc (called.error_le size) size) size)
   refine ⟨_, ?_, ?_, rfl⟩ <;> rw [abs_le, logCost] <;> clear size htop <;> grind only
 
 theorem restores (kernel : A.Restores r shift sum y) :
@@ -141,12 +133,12 @@ theorem subtracts (kernel : A.Subtracts r shift sum (x' i) y) (hi : i ∈ ks) (g
   have top0 := le_trans (abs_nonneg _) htop
   have meaning : gapOf ks x i = largest ks x - x i := rfl
   have carried := abs_le.1 (show |x' i - x i| ≤ ε + b * gapOf ks x i by grind only)
-  suffices ∃ w, A.Converts w y ∧ |w - (x i - logSumExp ks x)| ≤ approximated ur etar (top + log_total + gapOf ks x i)
+  suffices ∃ w, A.Converts w y ∧ |w - (x i - logSumExp ks x)| ≤ afterApproximation ur etar (top + log_total + gapOf ks x i)
       (ε + b * gapOf ks x i + logSumError u eta ur etar A.logRelative A.logAbsolute top log_total (logDrift σ)) by
     obtain ⟨w, last, near⟩ := this
     refine le_trans (last.after acc near (size := log_total + gapOf ks x i) ?_) (le_of_eq ?_)
     · rw [logSumExp_eq h.ne_nil, abs_le]; clear near given; grind only
-    · unfold subtractConstant subtractSlope converted approximated compound
+    · unfold subtractConstant subtractSlope converted afterApproximation compound
       clear near given carried meaning; grind only
   clear given
   cases kernel with
@@ -158,12 +150,12 @@ theorem subtracts (kernel : A.Subtracts r shift sum (x' i) y) (hi : i ∈ ks) (g
     rw [abs_le] at one two
     have := abs_le.1 ((inner.approximates rounded).error_le
       (m := top + log_total + gapOf ks x i + (ε + b * gapOf ks x i + L)) (by rw [abs_le]; grind only))
-    exact ⟨_, last, by rw [abs_le]; unfold approximated; grind only⟩
+    exact ⟨_, last, by rw [abs_le]; unfold afterApproximation; grind only⟩
   | sumFirst restored rounded last =>
-    have := abs_le.1 ((inner.approximates rounded).after (h.restores acc inner htop hlog restored)
+    have := abs_le.1 ((inner.approximates rounded).carry (h.restores acc inner htop hlog restored)
       (size := top + log_total + gapOf ks x i) (by have := h.size_le htop hlog; grind only))
     have := mul_nonneg inner.u_nonneg (b := ε + b * gapOf ks x i) (by grind only)
-    exact ⟨_, last, by rw [abs_le]; unfold approximated at *; grind only⟩
+    exact ⟨_, last, by rw [abs_le]; unfold afterApproximation at *; grind only⟩
 
 theorem subtractConstant_nonneg (kernel : A.Subtracts r shift sum v y) (hε : 0 ≤ ε) :
     0 ≤ subtractConstant u eta ur etar top log_total

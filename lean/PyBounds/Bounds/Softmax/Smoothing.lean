@@ -11,7 +11,7 @@ variable {K : Type} [OField K]
 /-- What smoothing adds to the error of a loss. The offset is at most `offset`, the target's value at most
 `picked`, and the values at most `average` on average. -/
 @[formula] def smoothingCost (inner_u inner_eta sum_relative sum_absolute smoothing offset picked average : K) : K :=
-  approximated (growth inner_u 6) (6 * inner_eta) (offset + picked + smoothing * average)
+  afterApproximation (growth inner_u 6) (6 * inner_eta) (offset + picked + smoothing * average)
     (sum_relative * (smoothing * average) + sum_absolute)
 
 /-- The error of a loss whose log-probabilities are off by `constant + slope * gap`. -/
@@ -103,7 +103,7 @@ theorem CrossEntropy.error (kernel : CrossEntropy A steps adds ks x' target smoo
     rw [show w * (sumOver ks value - ks.length * offset - (sumOver ks x - ks.length * logSumExp ks x)) =
       w * sumOver ks value - smoothing * offset - w * sumOver ks x + smoothing * logSumExp ks x by
         rw [← whole]; clear whole back; grind only] at error
-    unfold smoothingCost approximated
+    unfold smoothingCost afterApproximation
     rw [abs_le] at error summed combined ⊢
     clear errors size sizes whole haverage back far; grind only
 
@@ -117,7 +117,7 @@ theorem CrossEntropy.error_of_parts {ε b L u eta : Real} (kernel : CrossEntropy
     (habsolute : adds.scalar.absolute count ≤ sum_absolute) (hgap : gapOf ks x target ≤ gap)
     (haverage : sumOver ks (gapOf ks x) / ks.length ≤ average_gap) (share : smoothing ≤ 1) :
     |y - crossEntropy ks x target smoothing| ≤ lossError ui etai sum_relative sum_absolute smoothing top log_total gap
-      average_gap (approximated ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)))
+      average_gap (afterApproximation ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)))
       (compound (subtractSlope u ui b) ui) := by
   have some : ks ≠ [] := by
     cases kernel with
@@ -127,7 +127,7 @@ theorem CrossEntropy.error_of_parts {ε b L u eta : Real} (kernel : CrossEntropy
   have top0 := le_trans (abs_nonneg _) given.top_le
   have slope0 := subtractSlope_nonneg acc inner given.slope_nonneg
   have stored (k l v) (call : LogSoftmax A steps ks x' k l) (rounded : A.inner.Rounds l v) :
-      |v - (x k - logSumExp ks x)| ≤ approximated ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) +
+      |v - (x k - logSumExp ks x)| ≤ afterApproximation ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) +
         compound (subtractSlope u ui b) ui * gapOf ks x k :=
     rounded.logProbability inner call.1 hlog (each k l call)
   refine kernel.error inner (stored target) (fun value offset keeps => ?_) (compound_nonneg slope0 inner.u_nonneg)
@@ -137,7 +137,7 @@ theorem CrossEntropy.error_of_parts {ε b L u eta : Real} (kernel : CrossEntropy
   | logProbabilities zero calls =>
     have error (k) (hk : k ∈ ks) := (calls k hk).elim fun l h => stored k l _ h.1 h.2
     clear stored calls whole
-    generalize approximated ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) = P,
+    generalize afterApproximation ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) = P,
       compound (subtractSlope u ui b) ui = Q at *
     obtain ⟨j, hj, least⟩ := exists_largest (x := x) some
     refine ⟨?_, fun k hk => ?_, fun k hk => ?_⟩
@@ -150,14 +150,14 @@ theorem CrossEntropy.error_of_parts {ε b L u eta : Real} (kernel : CrossEntropy
     have L0 := le_trans (abs_nonneg _) near
     have ε0 := given.error_nonneg
     have first := le_subtractConstant acc inner top0 (le_trans log0 hlog) (e := ε + L) (by clear stored whole; grind only)
-    have hP := le_trans first (le_approximated inner (le_trans log0 hlog) (by clear stored whole; grind only))
+    have hP := le_trans first (le_afterApproximation inner (le_trans log0 hlog) (by clear stored whole; grind only))
     have hQ : b ≤ compound (subtractSlope u ui b) ui := by
       have grows {a c : Real} (ha : 0 ≤ a) (hc : 0 ≤ c) : a ≤ compound a c := by
         have := mul_nonneg ha hc; unfold compound; clear stored whole; grind only
       exact le_trans (grows given.slope_nonneg inner.u_nonneg) (le_trans (grows (compound_nonneg given.slope_nonneg
         inner.u_nonneg) (growth_nonneg acc.u_nonneg 2)) (grows slope0 inner.u_nonneg))
     clear stored whole first
-    generalize approximated ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) = P,
+    generalize afterApproximation ui etai log_total (subtractConstant u eta ui etai top log_total (ε + L)) = P,
       compound (subtractSlope u ui b) ui = Q at *
     have size := abs_le.1 given.top_le
     have lse := logSumExp_eq (x := x) some
