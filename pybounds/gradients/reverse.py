@@ -11,6 +11,8 @@ from pybounds.graph.description import Description, walk
 from pybounds.ops.casts import cast, stored_dtype
 from pybounds.ops.structure import broadcast_to, stack
 
+_ASSUMED = "The gradient's formula, and the roundings that it admits, are tested and not proved."
+
 
 def differentiable(x: Description) -> bool:
     """Whether `x` holds real numbers, and not indices or truth values."""
@@ -54,7 +56,8 @@ def pull_back(
                 arrived.setdefault(id(operand), []).append(part)
     if missing:
         raise Refusal(f"No gradient is known for {', '.join(dict.fromkeys(missing))}.")
-    return [_stored(leaf, _total(leaf, arrived.get(id(leaf), []), held.get(id(leaf)))) for leaf in leaves]
+    totals = [_stored(leaf, _total(leaf, arrived.get(id(leaf), []), held.get(id(leaf)))) for leaf in leaves]
+    return [replace(total, assumes=(_ASSUMED,)) if total.inputs else total for total in totals]
 
 
 def narrow(dtype: str | None) -> str | None:

@@ -50,6 +50,8 @@ class Description:
     error: Array = 0.0
     """An input's own budget."""
     name: str | None = None
+    assumes: tuple[str, ...] = ()
+    """What was taken on trust in building this graph. Reports repeat it."""
 
     def using(self, arithmetic: Arithmetic | None = None, **keywords: Any) -> "Description":
         """The same result, with the declared arithmetic overridden for this one step."""
@@ -176,14 +178,3 @@ def walk(*roots: Description) -> list[Description]:
         elif id(current) not in order:
             pending += [(current, True), *((operand, False) for operand in reversed(current.inputs))]
     return list(order.values())
-
-
-def substitute(root: Description, change: Callable[[Description], Description | None]) -> Description:
-    """A copy of the graph. Each node for which `change` returns a description is replaced by it."""
-    copies: dict[int, Description] = {}
-    for current in walk(root):
-        changed = change(current)
-        if changed is None:
-            changed = replace(current, inputs=tuple(copies[id(operand)] for operand in current.inputs))
-        copies[id(current)] = changed
-    return copies[id(root)]

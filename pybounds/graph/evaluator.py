@@ -60,7 +60,7 @@ class Evaluation:
         self.nodes = walk(root)
         self.proofs = proofs or load()
         self.backend = backend or Backend.of(node.array for node in self.nodes)
-        self.assumptions: dict[str, None] = {}
+        self.assumptions = dict.fromkeys(text for node in self.nodes for text in node.assumes)
         self.supporting: dict[str, None] = {}
         self.rounders: set[Rounder] = set()
         """Those of the kernel that a step has asked for."""

@@ -47,6 +47,8 @@ def to_graph(result: Any) -> tuple[dict[str, Any], dict[str, Array]]:
                 "wide": node.wide,
                 "arithmetic": node.arithmetic and node.arithmetic.to_dict(),
             }
+            if node.assumes:
+                entry["assumes"] = list(node.assumes)
         entries.append(entry)
 
     def outline(part: Any) -> Any:
@@ -85,6 +87,7 @@ def from_graph(graph: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
                     dtype=entry["dtype"],
                     wide=entry["wide"],
                     arithmetic=None if entry["arithmetic"] is None else declare(None, entry["arithmetic"]),
+                    assumes=tuple(map(str, entry.get("assumes", ()))),
                 )
             )
         return filled(graph["result"])

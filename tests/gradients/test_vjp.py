@@ -6,6 +6,7 @@ import torch
 
 import pybounds as pb
 from pybounds.gradients.backward import RULES
+from pybounds.graph.serialise import from_graph, to_graph
 from tests.autograd import assert_matches_autograd, autograd
 from tests.ops.test_functions import POSITIVE, SPECS, TORCH
 
@@ -177,3 +178,12 @@ def test_bad_calls_are_explained():
     ]:
         with pytest.raises(pb.UsageError, match=message):
             call()
+
+
+def test_a_report_names_what_a_gradient_takes_on_trust():
+    x, grad = np.float32([0.5, 2.0]), np.float32([1.0, 3.0])
+    (expected,) = pb.vjp(pb.exp)(x, grad)
+    for description in (expected, from_graph(*to_graph(expected))):
+        named = " ".join(pb.assert_close(np.exp(x) * grad, description).assumptions)
+        assert "tested and not proved" in named and "float64 functions" in named
+    assert "not proved" not in " ".join(pb.assert_close(np.exp(x), pb.exp(x)).assumptions)

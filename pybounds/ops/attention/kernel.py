@@ -66,6 +66,7 @@ def reference(step: Step) -> Kernel:
 
 def _declared(step: Step) -> Kernel:
     arithmetic = step.arithmetic
+    step.assume(f"The kernel's running maximum lags the scores by at most {LAG_BINADES} binades.")
     q, k, v = (stored_dtype(x) for x in step.node.inputs[:3])
     products, sums = Summation.of(step, q, k), Summation.of(step, v, v)
     operands = [found for dtype in (q, k) if (found := _entering(step, dtype))]
