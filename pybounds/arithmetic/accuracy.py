@@ -84,7 +84,7 @@ def accuracy_within(step: Caller, function: str, reach: Any, *, inner: bool = Fa
     if isinstance(found.slope, float) and found.slope == 0:
         return found
     rule = step.rule("PyBounds.promised_within")
-    return replace(found, relative=rule.bound(reach=reach, **_pick(rule, vars(found))), slope=0.0)
+    return replace(found, relative=rule.bound(reach=reach, **rule.taken(vars(found))), slope=0.0)
 
 
 def reference_accuracy(step: Caller, function: str) -> Accuracy:
@@ -92,7 +92,11 @@ def reference_accuracy(step: Caller, function: str) -> Accuracy:
 
     def convert() -> Accuracy:
         name = _ALIASES.get(function, (function,))[0]
-        return _converted(step, [row for row in REFERENCE if row.function == name], [step.reference])
+        rows = [row for row in REFERENCE if row.function == name]
+        if any(row.ulps for row in rows):
+            ulps = max(row.ulps for row in REFERENCE)
+            step.assume(f"The checker's own float64 functions are good to {ulps:g} ulps.")
+        return _converted(step, rows, [step.reference])
 
     return step.once(("reference accuracy", function), convert)
 
@@ -168,7 +172,7 @@ def _converted(step: Caller, rows: Sequence[FunctionAccuracy], rounders: Sequenc
         terms = {name: getattr(row, name) for name in TERMS}
         for rounder in rounders:
             variables = {"ulps": 0, "ulps_slope": 0, **terms, **shared, "u": rounder.u, "eta": rounder.eta}
-            terms = {name: rule.bound(**_pick(rule, variables)) for name, rule in rules.items()}
+            terms = {name: rule.bound(**rule.taken(variables)) for name, rule in rules.items()}
         results.append(terms)
     return Accuracy(
         **{name: max(terms[name] for terms in results) for name in rules},
@@ -176,7 +180,3 @@ def _converted(step: Caller, rows: Sequence[FunctionAccuracy], rounders: Sequenc
         flush=rounders[0].flush,
         cap=shared["cap"],
     )
-
-
-def _pick(rule: Rule, variables: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in variables.items() if name in rule.types}

@@ -16,7 +16,7 @@ from pybounds.graph.evaluator import Evaluation
 from pybounds.graph.tiles import Shape
 from pybounds.judge.cases import call_op, name_outputs
 from pybounds.ops.contraction import Contraction
-from pybounds.ops.summation import Summation, known_to
+from pybounds.ops.summation import Summation
 from pybounds.proofs.solve import largest_count
 
 _MOST_ELEMENTS = 2**26
@@ -69,7 +69,7 @@ class SumForecast:
         """For K = `length`. Refuses an accumulator that is too narrow for it."""
         terms = length + self._bias
         self.summation.require_bound(self._step, terms, first=self._first)
-        variables = known_to(self._rule, self.summation.variables(terms, length + 1, first=self._first))
+        variables = self._rule.taken(self.summation.variables(terms, length + 1, first=self._first))
         if not (self._first or self.summation.acc.flush):
             variables["eta"] = 0  # A sum of the accumulator's own values loses nothing to gradual underflow.
         # The bound is affine in the magnitude, and the underflow units make up all of its constant part.

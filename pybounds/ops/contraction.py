@@ -61,20 +61,6 @@ class Contraction:
         return _tightest(found, budget, replay)
 
 
-def contract(
-    step: Step,
-    a: Enclosure,
-    b: Enclosure,
-    bias: Enclosure | None = None,
-    *,
-    dtypes: Sequence[str | None] = (None, None),
-    theorem: str = DOT,
-) -> Enclosure:
-    """`a @ b + bias`, for stacks of matrices, as the kernel of `step` may compute it."""
-    contraction = Contraction(step, dtypes, theorem)
-    return contraction.enclose([(contraction.factor(0, a), contraction.factor(1, b))], bias)
-
-
 def total(step: Step, x: Enclosure, dtype: str | None = None) -> Enclosure:
     """The sum along the last axis, which stays with size 1. `x` holds values of `dtype`, if that is given."""
     return total_of_stretches(step, [x], dtype)

@@ -15,7 +15,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.graph.tiles import Tile
 from pybounds.ops.operands import as_read, choose, overflowing
-from pybounds.ops.summation import most
+from pybounds.ops.summation import capped, most
 from pybounds.proofs.evaluate import combined_bound
 
 Variables = dict[str, Any]
@@ -117,15 +117,12 @@ class Rows:
         """A weight meets one addition for each other live key at most, and one rescaling before each."""
         arithmetic, others = self.step.arithmetic, self.count - 1
 
-        def within(limit: int) -> Array:
-            return min(others, limit) if isinstance(others, int) else others.clip(None, limit)
-
         # After a promotion, additions go on that a declared depth does not count.
         if arithmetic.depth and not arithmetic.promote_every:
-            additions, rescalings = within(arithmetic.depth), within(arithmetic.depth + 1)
+            additions, rescalings = capped(others, arithmetic.depth), capped(others, arithmetic.depth + 1)
         else:
-            additions, rescalings = others, within(self._most_rescalings())
-        passes, revisits = arithmetic.partial_roundings, within(_REVISITS)
+            additions, rescalings = others, capped(others, self._most_rescalings())
+        passes, revisits = arithmetic.partial_roundings, capped(others, _REVISITS)
         return {"additions": additions, "rescalings": rescalings, "passes": passes, "revisits": revisits}
 
     def _most_rescalings(self) -> int:

@@ -12,7 +12,6 @@ from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.evaluator import Step
-from pybounds.proofs.evaluate import Rule
 
 Count = Any
 """An int, or a float64 array of whole numbers."""
@@ -104,8 +103,8 @@ class Summation:
         """`error`, with no refusal of a vacuous accumulator."""
         variables = self.variables(terms, most(terms) + 1 if length is None else length)
         first, second = step.rule("PyBounds.summation_relative"), step.rule("PyBounds.summation_absolute")
-        relative = first.bound(**known_to(first, variables))
-        return relative, second.bound(relative=relative, **known_to(second, variables))
+        relative = first.bound(**first.taken(variables))
+        return relative, second.bound(relative=relative, **second.taken(variables))
 
     def require_bound(self, step: Step, terms: Count, *, first: int = 1) -> None:
         """Refuses an accumulator that is too narrow for so many nonzero terms."""
@@ -126,12 +125,15 @@ class Summation:
         )
 
 
+def upper(step: Step, total: Array, terms: int) -> Array:
+    """At least a sum of so many magnitudes, or products of two, which came to `total` in float64."""
+    checker = Summation(step.reference)
+    relative, absolute = step.once(("upper", terms), lambda: checker.unchecked_error(step, terms + 1))
+    return step.rule("PyBounds.magnitude_upper").bound(total=total, relative=relative, absolute=absolute)
+
+
 def most(count: Count) -> int:
     return count if isinstance(count, int) else int(count.max())
-
-
-def known_to(rule: Rule, variables: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in variables.items() if name in rule.types}
 
 
 def operand_format(arithmetic: Resolved, own: Format | None) -> Format | None:
@@ -140,10 +142,11 @@ def operand_format(arithmetic: Resolved, own: Format | None) -> Format | None:
     return own if cut is None or (own and cut.holds(own)) else cut
 
 
-def capped(count: Count, limit: int | None) -> Count:
+def capped(x: Array, limit: float | None) -> Array:
+    """A number or an array, held to `limit` if there is one."""
     if limit is None:
-        return count
-    return min(count, limit) if isinstance(count, int) else count.clip(None, limit)
+        return x
+    return x.clip(None, limit) if hasattr(x, "clip") else min(x, limit)
 
 
 def _summation(

@@ -28,6 +28,10 @@ class Rule:
         self.name, self.theorem, self.formulas = name, theorem, formulas
         self.types: dict[str, str] = {v["name"]: v["type"] for v in theorem.get("variables", ())}
 
+    def taken(self, variables: Variables) -> dict[str, Any]:
+        """Those of `variables` that the theorem has."""
+        return {name: value for name, value in variables.items() if name in self.types}
+
     def bound(self, **variables: Any) -> Array:
         """At least the theorem's bound; infinite wherever a side condition is not sure to hold."""
         return combined_bound([(self, variables)])

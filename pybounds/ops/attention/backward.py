@@ -13,10 +13,10 @@ from pybounds.graph.registry import primitive
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.attention.forward import THEOREM, TILE_ELEMENTS, output, row_tile
 from pybounds.ops.attention.kernel import declared, reference
-from pybounds.ops.attention.rows import Rows, upper
+from pybounds.ops.attention.rows import Rows
 from pybounds.ops.attention.scores import K, Q, Scores, V, read, sizes
 from pybounds.ops.operands import at_least
-from pybounds.ops.summation import Summation
+from pybounds.ops.summation import Summation, upper
 
 _GRAD, _NET = -2, -1
 
@@ -63,7 +63,7 @@ def _enclose_correction(step: Step, tile: Tile) -> Enclosure:
     held, weights = at_least(abs(out.value) + out.without_overflow(xp).budget), sizes(grad, xp)
 
     def weighted(x: Array, by: Array = weights) -> Array:
-        return upper(step, xp.sum(by * x, axis=-1, keepdims=True), columns + 1)
+        return upper(step, xp.sum(by * x, axis=-1, keepdims=True), columns)
 
     value = xp.sum(grad.value * out.value, axis=-1, keepdims=True)
     magnitude, grad_sum, carried = weighted(held), weighted(1.0), 0.0

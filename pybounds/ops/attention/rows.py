@@ -8,7 +8,7 @@ from pybounds.arrays.convert import Array
 from pybounds.graph.evaluator import Step
 from pybounds.ops.attention.kernel import LAG_BINADES, Kernel
 from pybounds.ops.attention.scores import Facts, K, Q
-from pybounds.ops.summation import Summation, known_to
+from pybounds.ops.summation import capped, upper
 
 _LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
 """The lag in the exponent, and a number above its exponential."""
@@ -24,12 +24,6 @@ def above(x: float, bits: int) -> float:
     """The least number of so many significant bits that is at least `x`."""
     fraction, exponent = math.frexp(x)
     return math.ldexp(math.ceil(fraction * 2**bits), exponent - bits) if x < 2.0**1023 else x
-
-
-def upper(step: Step, total: Array, terms: int) -> Array:
-    """At least a sum of so many products of magnitudes, which came to `total` in float64."""
-    relative, absolute = Summation(step.reference).unchecked_error(step, terms)
-    return step.rule("PyBounds.magnitude_upper").bound(total=total, relative=relative, absolute=absolute)
 
 
 def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
@@ -52,10 +46,6 @@ def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
     return shared
 
 
-def _capped_at(x: Any, limit: float) -> Any:
-    return x.clip(None, limit) if hasattr(x, "clip") else min(x, limit)
-
-
 class Rows:
     """The errors of `kernel` in rows with these `facts`, whose log-sum-exp is within 1 of `lse`."""
 
@@ -70,10 +60,10 @@ class Rows:
 
     def _bound(self, name: str, **variables: Any) -> Array:
         rule = self.step.rule(f"PyBounds.attention_{name}")
-        return rule.bound(**known_to(rule, self._common | variables))
+        return rule.bound(**rule.taken(self._common | variables))
 
     def _upper(self, name: str) -> Array:
-        terms = 2 * self.step.node.inputs[Q].shape[-1] + 1
+        terms = 2 * self.step.node.inputs[Q].shape[-1]
         return upper(self.step, self.facts[name], terms) if name in self.facts else 0
 
     def _given(self, name: str) -> Array:
@@ -104,7 +94,7 @@ class Rows:
         promised = kernel.tanh((size + error) / cap + 1)
         tanh = {f"tanh_{name}": getattr(promised, name) for name in self._exp}
         error = self._bound("softcap", absolute=kernel.absolute, cap=cap, size=size, carried=error, **tanh)
-        return _capped_at(size, cap), error
+        return capped(size, cap), error
 
     @cached_property
     def scores(self) -> dict[str, Any]:
@@ -166,7 +156,7 @@ class Rows:
         """The error of merging splits by their log-sum-exps, the sum of which is itself a log-sum-exp."""
         if self.kernel.is_reference:
             return 0
-        gap = _capped_at(self.scores["reach"], self.kernel.cutoff)
+        gap = capped(self.scores["reach"], self.kernel.cutoff)
         part = self._logarithm(self.top_size + gap, 0)
         share = {
             "divide_relative": self.kernel.division.relative,

@@ -82,8 +82,7 @@ class Call:
         """The bound of the op's theorem, which takes those of `variables` that it names."""
         assert self.step.primitive.theorem
         rule = self.step.rule(self.step.primitive.theorem)
-        variables = {"x": self.x, "x_error": self.x_error, **variables}
-        return rule.bound(**{name: value for name, value in variables.items() if name in rule.types})
+        return rule.bound(**rule.taken({"x": self.x, "x_error": self.x_error, **variables}))
 
     def enclosure(
         self, reference: Reference, variables: Variables, *, root: float | None = None, doubtful: Any = None

@@ -9,7 +9,7 @@ from pybounds.arrays.convert import Array
 from pybounds.graph.evaluator import Step
 from pybounds.ops.expansion import kernel_units, reference_units
 from pybounds.ops.operands import at_least
-from pybounds.ops.summation import Count, Summation
+from pybounds.ops.summation import Count, Summation, upper
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,6 @@ def checker(step: Step) -> Machine:
         return Machine(step, Summation(step.reference), units, reference_accuracy(step, "sqrt").relative)
 
     return step.once("checker", build)
-
-
-def upper(step: Step, total: Array, count: int) -> Array:
-    """At least the exact sum of `count` magnitudes, or products of two, for which the checker got `total`."""
-    error = checker(step).adding(count + 1)
-    rule = step.rule("PyBounds.magnitude_upper")
-    return rule.bound(total=total, relative=error["sum_relative"], absolute=error["sum_absolute"])
 
 
 def row_total(step: Step, sizes: Array, others: Array | None = None) -> Array:

@@ -8,9 +8,9 @@ from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.ops.expansion import largest_inner
-from pybounds.ops.norms.machine import Machine, checker, kernel, plus, row_total, upper
+from pybounds.ops.norms.machine import Machine, checker, kernel, plus, row_total
 from pybounds.ops.operands import at_least, at_most
-from pybounds.ops.summation import Count
+from pybounds.ops.summation import Count, upper
 
 # The roundings in one term of a sum of squares: x²; (x - m)²; (m' - m)² · n · share, beside its division.
 _SQUARE, _DEVIATION, _INCREMENT = 1, 3, 5

@@ -10,7 +10,7 @@ from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.ops.operands import at_least
-from pybounds.ops.summation import Count, Summation, known_to, most
+from pybounds.ops.summation import Count, Summation, most
 from pybounds.ops.sums.totals import Totals
 from pybounds.proofs.evaluate import BoundOf, Rule, combined_bound
 
@@ -86,8 +86,8 @@ class Measured:
         if exact is True:
             return 0.0
         rule, terms, length = self.step.rule(theorem), self.totals.terms, self.totals.length + 1
-        kernel = known_to(rule, self.summation.variables(terms, length, first=first)) | known
-        reference = known_to(rule, self.checker.variables(terms, length, first=first))
+        kernel = rule.taken(self.summation.variables(terms, length, first=first)) | known
+        reference = rule.taken(self.checker.variables(terms, length, first=first))
         # Evaluated together, the three linear formulas fold into one pass over the tile.
         folded = [self._upper_rule(self.totals.magnitude, self.totals.single)] if self._dense else []
         magnitude = BoundOf(0) if folded else self.magnitude
