@@ -1,11 +1,8 @@
 """Measures the figures in docs/convolution.md: `python -m benchmarks.convolution`."""
 
-import time
 from functools import partial
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import pybounds as pb
 from pybounds.graph.evaluator import Evaluation
@@ -49,47 +46,5 @@ def tightness():
             )
 
 
-def seconds(work, repeats=7):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def speed():
-    torch.manual_seed(0)
-    x, grad, weight = torch.randn(8, 64, 56, 56), torch.randn(8, 64, 56, 56), torch.randn(64, 64, 3, 3)
-    passes = {
-        "conv2d": (partial(F.conv2d, padding=1), (x, weight), pb.conv2d(x, weight, padding=1)),
-        "conv2d_grad_input": (
-            partial(torch.nn.grad.conv2d_input, x.shape, padding=1),
-            (weight, grad),
-            pb.conv2d_grad_input(grad, weight, input_shape=x.shape, padding=1),
-        ),
-        "conv2d_grad_weight": (
-            lambda x, grad: torch.nn.grad.conv2d_weight(x, weight.shape, grad, padding=1),
-            (x, grad),
-            pb.conv2d_grad_weight(grad, x, weight_shape=weight.shape, padding=1),
-        ),
-    }
-    print("\n| Op | Baseline | `compare` | Ratio |\n" + "|---" * 4 + "|")
-    for name, (kernel, arrays, description) in passes.items():
-        out = kernel(*arrays)
-
-        def baseline(kernel=kernel, arrays=arrays, out=out):
-            exact = kernel(*(each.double() for each in arrays))
-            torch.testing.assert_close(out, exact.float(), rtol=1e-2, atol=1e-2)
-
-        theirs, ours = seconds(baseline), seconds(partial(pb.compare, out, description))
-        print(f"| `{name}` | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |")
-
-    small = partial(pb.compare, F.conv2d(x[:1], weight), pb.conv2d(x[:1], weight))
-    replay = seconds(partial(small, order="sequential"), 1) / (54 * 54 * weight.numel())
-    print(f"\nThe replay takes {replay * 1e9:.0f} ns a term.")
-
-
 if __name__ == "__main__":
     tightness()
-    speed()
