@@ -92,6 +92,22 @@ def test_a_malformed_row_is_named(wrong):
         pb.FunctionAccuracy(**{"function": "exp", "source": "a test", **wrong})
 
 
+ARGUMENTS = {"exp": 700, "exp2": 1000, "expm1": 40, "sin": 1e6, "cos": 1e6, "tanh": 20}
+
+
+@pytest.mark.parametrize("name", [*ARGUMENTS, "log", "log2", "log1p", "sqrt"])
+def test_numpys_float64_functions_keep_the_references_promise(name):
+    rng = np.random.default_rng(0)
+    x = np.exp2(rng.uniform(-12, 0, 200))
+    x = x * rng.choice([-1, 1], 200) * ARGUMENTS[name] if name in ARGUMENTS else np.concatenate([x, 1 / x])
+    own = {"exp2": lambda t: mpmath.power(2, t), "log2": lambda t: mpmath.log(t, 2)}
+    exact = own.get(name) or getattr(mpmath, name)
+    (promised,) = (row.ulps for row in REFERENCE if row.function == name)
+    with mpmath.workprec(100):
+        for t, y in zip(x, getattr(np, name)(x), strict=True):
+            assert abs(exact(t) - y) <= promised * math.ulp(y), t
+
+
 def test_the_reference_erf_keeps_its_promise():
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.uniform(-7, 7, 600), np.exp2(rng.uniform(-14, 0, 900)), [0, 1e-300, 2**-11]])
