@@ -8,6 +8,7 @@ import pytest
 import pybounds as pb
 from pybounds.files import safetensor
 from pybounds.graph.serialise import to_graph
+from pybounds.proofs.store import load
 
 A = np.random.default_rng(0).standard_normal((4, 8), np.float32)
 PRODUCT = {"a": A, "b": A.T, "out": A @ A.T}
@@ -63,3 +64,16 @@ def test_a_parameter_may_be_a_list(command, tmp_path, axes):
     np.savez(tmp_path / "t.npz", x=abs(A), out=abs(A).sum())
     files = (f"{name}={tmp_path}/t.npz#{name}" for name in ("x", "out"))
     assert command("compare", "sum", "--profile", "cpu", "--param", f"axis={axes}", *files).exit_code == 0
+
+
+def test_a_source_that_cannot_be_read_is_a_refusal(tmp_path):
+    (tmp_path / "lean").mkdir()
+    (tmp_path / "lean" / "Gone.lean").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(pb.Refusal, match=r"Gone\.lean"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("option", [{"theorems": None}, {"sources": 3}, {"approval": True}])
+def test_a_registration_checks_the_types_of_its_options(option):
+    with pytest.raises(pb.UsageError, match=next(iter(option))):
+        pb.kernel(spec=pb.sum, inputs=[(4,)], **option)
