@@ -5,16 +5,16 @@ from collections import Counter
 
 import click
 
-from benchmarks.faults.harness import RIVALS, cells, subjects
+from benchmarks.faults.harness import RIVALS, cells, rotated_cells, subjects
 
 
 @click.command()
 @click.argument("names", nargs=-1)
 @click.option("--seeds", default=1, help="How many seeds to run.")
 @click.option("--first-seed", default=0)
-@click.option("--size", "sizes", multiple=True, type=int, help="Only these of each subject's sizes.")
+@click.option("--rotate", is_flag=True, help="On each seed, run each kernel at one format and size, in turn.")
 @click.option("--rivals/--no-rivals", default=True, help="Also judge by the guessed tolerances.")
-def main(names: tuple[str, ...], seeds: int, first_seed: int, sizes: tuple[int, ...], rivals: bool) -> None:
+def main(names: tuple[str, ...], seeds: int, first_seed: int, rotate: bool, rivals: bool) -> None:
     """Judges the faulty and the correct kernels of each subject in NAMES, or of all."""
     known = subjects()
     if unknown := set(names) - {subject.name for subject in known}:
@@ -34,12 +34,9 @@ def main(names: tuple[str, ...], seeds: int, first_seed: int, sizes: tuple[int, 
         if names and subject.name not in names:
             continue
         counts: Counter[tuple[str, bool]] = Counter()
-        for cell in (cell for seed in range(seeds) for cell in cells(subject, first_seed + seed)):
-            if sizes and cell.size not in sizes:
-                continue
-            if cell.excuse:
-                excused[f"{subject.name}, {cell.variant.name}: {cell.excuse}"] += 1
-                continue
+        excused.update(f"{subject.name}, {c.variant.name}: {c.excuse}" for c in cells(subject, 0) if c.excuse)
+        choose = rotated_cells if rotate else cells
+        for cell in (c for seed in range(seeds) for c in choose(subject, first_seed + seed) if not c.excuse):
             report = cell.probe()
             if not (right := cell.as_expected(report)):
                 surprises.append(f"{cell}: {report!r} {report.details.get('probe', '')}")

@@ -145,6 +145,14 @@ def cells(subject: Subject, seed: int) -> Iterator[Cell]:
             yield from (Cell(subject, variant, dtype, size, seed) for size in subject.sizes)
 
 
+def rotated_cells(subject: Subject, seed: int) -> Iterator[Cell]:
+    """Each kernel once. Over the seeds, it meets every format and size at which it counts."""
+    counting = [cell for cell in cells(subject, seed) if not cell.excuse]
+    for place, variant in enumerate([*subject.correct, *subject.faults]):
+        if choices := [cell for cell in counting if cell.variant is variant]:
+            yield choices[(7 * place + seed) % len(choices)]
+
+
 def quick_cells(subject: Subject) -> Iterator[Cell]:
     """Each kernel once, with the formats taken in turn."""
     for place, variant in enumerate([*subject.correct, *subject.faults]):
