@@ -51,7 +51,8 @@ def page(error_models: Mapping[str, Mapping[str, Any]], models: Mapping[str, Any
             ),
         ),
         "## Assumptions",
-        "What the theorems take on trust about the world outside Lean.",
+        "What each theorem takes on trust about the world outside Lean. "
+        "[proofs.md](proofs.md#what-stays-assumed) has the whole list.",
         _table(
             ("Assumption", "Theorems"), ((text, _names(names)) for text, names in sorted(relying.items()))
         ),
