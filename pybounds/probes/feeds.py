@@ -52,8 +52,8 @@ def _whole_root(values: Array) -> Array:
     sizes = abs(values)
     least = sizes[sizes > 0].min(initial=math.inf)
     unit = 2.0 ** math.floor(math.log2(least) / 2) if least < math.inf else 1.0
-    roots = np.sqrt(sizes)
-    return np.sign(values) * (np.floor(roots / unit) * unit if np.all(sizes % unit**2 == 0) else roots)
+    roots, whole = np.sqrt(sizes), np.isfinite(sizes).all() and np.all(sizes % unit**2 == 0)
+    return np.sign(values) * (np.floor(roots / unit) * unit if whole else roots)
 
 
 def trace(operand: Description, free: Mapping[int, str]) -> Feed | None:
