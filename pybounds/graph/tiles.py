@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from pybounds.errors import UsageError
 
@@ -82,3 +83,19 @@ def normal_axis(axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
         raise UsageError(f"Axis {axis!r} is out of range for {ndim} dimensions.")
     return int(axis) % ndim
+
+
+def normal_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """One axis, a sequence of them, or all for None; in order."""
+    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
+    axes = tuple(sorted(normal_axis(each, ndim) for each in given))
+    if len(set(axes)) < len(axes):
+        raise UsageError(f"The axes must be distinct, and {axis!r} names one twice.")
+    return axes
+
+
+def reduced(shape: Shape, axes: Collection[int], keepdims: bool) -> Shape:
+    """What is left of `shape` by a reduction over `axes`."""
+    if not isinstance(keepdims, bool):
+        raise UsageError(f"keepdims must be True or False, not {keepdims!r}.")
+    return tuple(1 if at in axes else size for at, size in enumerate(shape) if keepdims or at not in axes)

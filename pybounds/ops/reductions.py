@@ -50,16 +50,11 @@ def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Description:
 
 def _reduction(op: str, x: Any, axis: Any, keepdims: bool) -> Description:
     x = describe(x)
-    listed = range(x.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
-    axes = tuple(sorted(tiles.normal_axis(each, x.ndim) for each in listed))
-    if len(set(axes)) < len(axes):
-        raise UsageError(f"{op}: axis {axis!r} names a dimension twice.")
-    if not isinstance(keepdims, bool):
-        raise UsageError(f"{op}: keepdims must be True or False, not {keepdims!r}.")
+    axes = tiles.normal_axes(axis, x.ndim)
+    shape = tiles.reduced(x.shape, axes, keepdims)
     selects = op in ("max", "min")
     if selects and any(x.shape[each] == 0 for each in axes):
         raise UsageError(f"{op}: axis {axis!r} of the shape {x.shape} is empty, so there is no {op}imum.")
-    shape = [1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes]
     return node(op, [x], shape, dtype=x.dtype if selects else None, axis=axes, keepdims=keepdims)
 
 

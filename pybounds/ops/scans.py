@@ -18,7 +18,7 @@ from pybounds.graph.registry import function, primitive
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.contraction import sum_budget
 from pybounds.ops.operands import as_read, at_least, choose
-from pybounds.ops.structure import broadcast_to, integers, move_axis, pad_axis, rows
+from pybounds.ops.structure import broadcast_to, move_axis, pad_axis, rows
 from pybounds.ops.summation import Summation
 from pybounds.ops.sums import quanta, specials
 from pybounds.ops.sums.budget import Measured
@@ -42,9 +42,8 @@ def cumprod(x: Any, axis: int = -1, *, exclusive: bool = False) -> Description:
 def prod(x: Any, axis: Any = None, *, keepdims: bool = False) -> Description:
     """The product over one axis, a tuple of them or all, in any order."""
     x = describe(x)
-    axes = range(x.ndim) if axis is None else [tiles.normal_axis(at, x.ndim) for at in integers("Axes", axis)]
-    factors = rows(x, axes)
-    shape = [1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes]
+    axes = tiles.normal_axes(axis, x.ndim)
+    factors, shape = rows(x, axes), tiles.reduced(x.shape, axes, keepdims)
     if not factors.shape[-1]:
         return broadcast_to(1.0, shape)
     return node("prod", [factors], (*factors.shape[:-1], 1)).reshape(shape)

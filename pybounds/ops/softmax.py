@@ -41,8 +41,7 @@ def logsumexp(x: Any, axis: int | Sequence[int] | None = -1, *, keepdims: bool =
     """`log(sum(exp(x)))` over one axis, several, or all for None. A logit of -inf is masked."""
     x = describe(x)
     axes = _axes(x, axis)
-    kept = [1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes]
-    return node("logsumexp", [x], kept, axes=axes)
+    return node("logsumexp", [x], tiles.reduced(x.shape, axes, keepdims), axes=axes)
 
 
 def recovered(x: Description, axes: tuple[int, ...], *, logs: str | None, saved: str | None) -> Description:
@@ -67,11 +66,9 @@ def _recovery(step: Step) -> Variables:
 def _axes(x: Description, axis: int | Sequence[int] | None) -> tuple[int, ...]:
     if not x.ndim:
         raise UsageError("A row of logits needs at least one dimension.")
-    given = range(x.ndim) if axis is None else axis if isinstance(axis, list | tuple) else [axis]
-    axes = sorted(tiles.normal_axis(one, x.ndim) for one in given)  # type: ignore[arg-type]
-    if not axes or len(set(axes)) < len(axes):
-        raise UsageError(f"The axes {axis!r} must be distinct, and there must be at least one.")
-    return tuple(axes)
+    if not (axes := tiles.normal_axes(axis, x.ndim)):
+        raise UsageError("A row of logits needs at least one axis.")
+    return axes
 
 
 def _whole_rows(step: Description) -> Shape:
