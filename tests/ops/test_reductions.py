@@ -34,7 +34,7 @@ def test_axes_follow_numpy(op, axis, keepdims, elements, monkeypatch):
     ("op", "x", "axis", "message"),
     [
         ("sum", X, 3, "out of range"),
-        ("sum", X, 1.0, "out of range"),
+        ("sum", X, 1.0, "is an integer"),
         ("mean", X, (0, -3), "twice"),
         ("max", X[:0], 0, "empty"),
     ],
