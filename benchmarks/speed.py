@@ -60,6 +60,14 @@ TIMED = {
         1.5,
     ),
     "attention": attention("attention 8×1024×64", (1, 8, 1024, 64), 1.5),
+    "attention-unfused": Work(
+        "the same, beside softmax(QKᵀ)V written out",
+        [(1, 8, 1024, 64)] * 3,
+        lambda q, k, v: (q @ k.mT / 8).softmax(-1) @ v,
+        pb.attention,
+        1.5,
+        batched=3,
+    ),
     "softmax": softmax("softmax 4096×4096", (4096, 4096), 1.0),
     "rms_norm": Work(
         "rms_norm 4096×4096",
@@ -68,6 +76,13 @@ TIMED = {
         lambda x, w: pb.rms_norm(x, w, eps=1e-6),
         1.0,
     ),
+    "conv-gradient": Work(
+        "conv2d_grad_input 8×64×56×56, 3×3",
+        [(8, 64, 56, 56), (64, 64, 3, 3)],
+        lambda grad, w: F.conv_transpose2d(grad, w, padding=1),
+        lambda grad, w: pb.conv2d_grad_input(grad, w, input_shape=grad.shape, padding=1),
+    ),
+    "gelu": Work("gelu 1024×4096", [(1024, 4096)], F.gelu, pb.gelu),
 }
 ON_GPU = product("matmul 8192×8192×8192, bfloat16, GPU", 8192, 8192, 8192, 1.3, dtype=torch.bfloat16)
 LARGE = [
@@ -108,7 +123,7 @@ def time_row(work: Work, repeats: int, scaling: bool, device: str = "cpu") -> st
         f"{theirs * 1e3:.0f}",
         f"{ours * 1e3:.0f}",
         f"{ours / theirs:.2f}",
-        work.target,
+        work.target or "-",
         growth,
     )
     return f"| {' | '.join(map(str, cells))} |"
