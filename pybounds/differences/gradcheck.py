@@ -23,6 +23,7 @@ from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.verdict import Verdict
 from pybounds.ops.structure import integers
 from pybounds.probes.layouts import placement
+from pybounds.probes.setup import call_spec
 
 _LAYOUTS = {
     "any": ("contiguous", "transposed", "sliced"),
@@ -130,7 +131,7 @@ class _Run:
     def _forward(self) -> tuple[Any, Report]:
         inputs = self.kernels.inputs
         out = self.kernels.forward(inputs)
-        report = judge(out, self.spec(*as_leaves(inputs)), self.arithmetic)
+        report = judge(out, call_spec(self.spec, as_leaves(inputs)), self.arithmetic)
         if report.verdict == Verdict.STRUCTURAL_MISMATCH:
             raise Failed(report)
         if not real_places(outputs := list(name_outputs(out).values())):

@@ -52,6 +52,11 @@ def _signed_zeros(rng: Rng, shape: Shape, format: Format) -> Array:
     return normal(rng, shape) * (rng.random(shape) < 0.5)
 
 
+def _tiny(rng: Rng, shape: Shape, format: Format) -> Array:
+    # Squares of these lie below any usual epsilon, and products of four are still normal in float32.
+    return normal(rng, shape) * max(2.0**-24, 8 * format.min_normal)
+
+
 def _subnormal(rng: Rng, shape: Shape, format: Format) -> Array:
     return rng.uniform(-2, 2, shape) * format.min_normal
 
@@ -92,6 +97,7 @@ KINDS = [
         lambda rng, shape, _: np.exp(1.5 * normal(rng, shape)),
     ),
     Kind("signed-zeros", "a zero that is treated as special", _signed_zeros),
+    Kind("all-tiny", "an epsilon that is missing, misplaced or of another size", _tiny, certifies=False),
     Kind("subnormal", "subnormals flushed to zero", _subnormal, certifies=False, one_at_a_time=True),
     Kind(
         "near-overflow", "an intermediate that overflows", _near_overflow, certifies=False, one_at_a_time=True

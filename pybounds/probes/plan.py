@@ -1,7 +1,7 @@
 """The inputs that a kernel is given, derived from its spec and its declared arithmetic, from a seed."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
 from pybounds.errors import UsageError
+from pybounds.gradients.vjp import Vjp
+from pybounds.graph.description import Description
 from pybounds.graph.evaluator import Evaluation, Step
 from pybounds.graph.serialise import descriptions
 from pybounds.probes import generic, ops  # noqa: F401
@@ -76,17 +78,26 @@ class Planner:
         self.formats = {name: _format(given.dtype) for name, given in setup.inputs.items()}
         free = {id(leaf): name for name, leaf in leaves.items() if setup.inputs[name].value is None}
         self.free = list(free.values())
+        self.sites = list(self._sites(self.roots, free, FAMILIES.keys() | DOMAINS.keys()))
+        if isinstance(setup.spec, Vjp) and not all(self.formats.values()):
+            # The gradient of indexing has its indices built in, so only the forward graph knows their range.
+            forward = setup.spec.spec(*list(leaves.values())[: -setup.spec.outputs])
+            self.sites += self._sites(descriptions(forward), free, {"take"})
+
+    def _sites(
+        self, roots: Iterable[Description], free: Mapping[int, str], wanted: Container[str]
+    ) -> Iterator[tuple[Site, dict[int, Feed]]]:
+        """The steps of the `wanted` ops that have an operand which a probe can set."""
         steps = {
             id(step.node): step
-            for root in self.roots
-            for step in Evaluation(root, setup.arithmetic, backend=Backend()).steps
+            for root in roots
+            for step in Evaluation(root, self.setup.arithmetic, backend=Backend()).steps
         }
-        self.sites: list[tuple[Site, dict[int, Feed]]] = []
         for step in steps.values():
-            if step.node.op in FAMILIES or step.node.op in DOMAINS:
+            if step.node.op in wanted:
                 traced = {place: trace(operand, free) for place, operand in enumerate(step.node.inputs)}
                 if feeds := {place: feed for place, feed in traced.items() if feed}:
-                    self.sites.append((self._site(step, feeds), feeds))
+                    yield self._site(step, feeds), feeds
 
     @property
     def is_empty_sum(self) -> bool:

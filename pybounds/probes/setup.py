@@ -19,6 +19,8 @@ from pybounds.probes.sizes import Binding, by_name, requested
 
 FRAMEWORKS = ("numpy", "torch", "jax")
 
+_BUILD = "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
+
 
 @dataclass(frozen=True, eq=False)
 class Setup:
@@ -67,12 +69,12 @@ def call_spec(spec: Callable[..., Any], leaves: Sequence[Description]) -> Any:
     except (Refusal, UsageError):
         raise
     except Exception as error:
-        raise UsageError(f"The spec raised {type(error).__name__}: {error}") from error
+        advice = f". {_BUILD}" if isinstance(error, TypeError | AttributeError) else ""
+        raise UsageError(f"The spec raised {type(error).__name__}: {error}{advice}") from error
     found = descriptions(result)
     if not found or not all(isinstance(part, Description) for part in found):
         raise UsageError(
-            f"A spec returns a description, or a tuple or dict of them, not {type(result).__name__}. "
-            "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
+            f"A spec returns a description, or a tuple or dict of them, not {type(result).__name__}. {_BUILD}"
         )
     return result
 

@@ -186,11 +186,8 @@ def _wrong_dtype(setup: Setup, out: Any, expected: Any) -> Finding | None:
     for name, array in name_outputs(out).items():
         wanted = declared.get(name) or (setup.out_dtype if isinstance(setup.out_dtype, str) else None)
         # A spec that ends in a conversion has named its own type.
-        own = (
-            described[name].dtype
-            if name in described and described[name].op in ("cast", "quantize")
-            else None
-        )
+        converts = name in described and described[name].op in ("cast", "quantize")
+        own = described[name].params["format"] if converts else None
         allowed = {wanted or setup.dtype, *of_buffers, None if wanted else own}
         if is_array(array) and (found := dtype_name(array.dtype)) not in allowed:
             message = f"{name} is {found}, not {wanted or setup.dtype} (declare out_dtype if it should be)"

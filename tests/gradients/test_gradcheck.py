@@ -248,3 +248,8 @@ def test_a_gradient_of_the_wrong_shape_is_structural():
 def test_bad_options_are_named(wrong):
     with pytest.raises(pb.UsageError, match=next(iter(wrong))):
         check(np.exp, pb.exp, [normal(4)], **{"backward": exp_backward, **wrong})
+
+
+def test_a_torch_function_in_place_of_a_spec_points_to_from_torch():
+    with pytest.raises(pb.UsageError, match="from_torch"):
+        pb.gradcheck(F.silu, F.silu, [torch.ones(2)])

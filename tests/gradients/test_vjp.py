@@ -187,3 +187,14 @@ def test_a_report_names_what_a_gradient_takes_on_trust():
         named = " ".join(pb.assert_close(np.exp(x) * grad, description).assumptions)
         assert "tested and not proved" in named and "float64 functions" in named
     assert "not proved" not in " ".join(pb.assert_close(np.exp(x), pb.exp(x)).assumptions)
+
+
+def test_the_backward_of_a_lookup_is_probed_with_indices_in_range():
+    def kernel(table, indices, grad):
+        assert indices.min() >= 0
+        total = np.zeros_like(table)
+        np.add.at(total, indices, grad)
+        return total
+
+    inputs = [(3,), pb.Input((5,), "int64"), (5,)]
+    pb.probe(kernel, pb.vjp(lambda table, indices: table[indices]), inputs, dtype="float32").assert_pass()

@@ -154,3 +154,26 @@ def test_tensors_are_judged_where_they_are(name, monkeypatch):
 def test_bad_arguments_are_named(arguments, options, message):
     with pytest.raises(pb.UsageError, match=message):
         pb.layer_norm(*arguments, **options)
+
+
+@pytest.mark.parametrize("width", [512, 1024])
+def test_a_variance_that_cancels_is_caught_where_most_sums_of_squares_are_exact(width):
+    def kernel(x):
+        mean, square = x.float().mean(-1, keepdim=True), x.float().square().mean(-1, keepdim=True)
+        return ((x - mean) / ((square - mean * mean).clamp(min=0) + EPS).sqrt()).to(x.dtype)
+
+    report = pb.probe(kernel, spec("layer_norm"), [(1, width)], dtype="bfloat16", framework="torch")
+    assert report.verdict == "mismatch"
+
+
+def test_another_epsilon_is_caught_in_a_norm_that_is_spelt_out():
+    def kernel(x, residual):
+        return functional.rms_norm(x.float() + residual, (8,), eps=10 * EPS).to(x.dtype)
+
+    def spelt_out(x, residual):
+        total = pb.cast(x + residual, "bfloat16")
+        return total * pb.rsqrt(pb.mean(total**2, -1, keepdims=True) + EPS)
+
+    assert (
+        pb.probe(kernel, spelt_out, [(2, 8)] * 2, dtype="bfloat16", framework="torch").verdict == "mismatch"
+    )

@@ -142,3 +142,10 @@ def test_gguf_s_quantiser_gives_allowed_codes_and_scales():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_quantising_kernel_needs_no_out_dtype():
+    def kernel(x):
+        return x.round().clamp(-128, 127).to(torch.int8)
+
+    pb.probe(kernel, lambda x: pb.quantize(x, "int8"), [(16,)], framework="torch").assert_pass()

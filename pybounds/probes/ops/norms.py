@@ -14,6 +14,8 @@ from pybounds.probes.values import full_precision, signs
 _FEW = 32
 _MOST_ROUNDS = 64
 _BANDS = 6
+_LAST_PLACE_ROWS = 9
+_CANCELS = "a variance computed as E[x²] - E[x]²"
 
 
 def _rows(site: Site) -> tuple[int, int]:
@@ -100,26 +102,47 @@ def _forward(site: Site) -> Iterator[Probe]:
     yield _probe(site, "large", "squares that overflow a narrow format", dense * large)
 
 
+def _clear_of_epsilon(site: Site) -> float:
+    """A power of two such that one outlier of that size gives a variance far above epsilon."""
+    size = 16 * math.sqrt(site.node.params["eps"] * site.shape(0)[-1])
+    return 2.0 ** max(0, math.ceil(math.log2(size or 1)))
+
+
 @family("layer_norm")
 def _shifted(site: Site) -> Iterator[Probe]:
     """A sound variance loses accuracy in proportion to the mean over the deviation, and `E[x²] - E[x]²` in
     proportion to its square. These ratios run from where the second shows to where the first is vacuous."""
     count, length = _rows(site)
-    suggests = "a variance computed as E[x²] - E[x]²"
     format = site.formats.get(0)
     digits = 2.0 ** (format.precision - 1 if format else 6)
     drift = length * 2.0**-site.step.arithmetic.acc.precision
     greatest = min(digits, max(4, 0.06 / drift))
     edges = np.geomspace(min(greatest / 4, math.sqrt(0.05 / drift)), greatest, _BANDS + 1)
-    unit = 2.0 ** max(0, math.ceil(math.log2(16 * math.sqrt(site.node.params["eps"] * length) or 1)))
+    unit = _clear_of_epsilon(site)
     for low, high in pairwise(edges):
         level = site.rng.uniform(low, high, (count, 1)) * signs(site.rng, (count, 1))
         rows = np.repeat(level, length, axis=1)
         rows[np.arange(count), site.rng.integers(0, length, count)] += signs(site.rng, count)
-        yield _probe(site, f"constant with an outlier, {high:.0f} to 1", suggests, rows * unit)
+        yield _probe(site, f"constant with an outlier, {high:.0f} to 1", _CANCELS, rows * unit)
         if high in edges[::2]:
             rows = level + site.rng.standard_normal((count, length))
-            yield _probe(site, f"mean of {high:.0f} deviations", suggests, rows)
+            yield _probe(site, f"mean of {high:.0f} deviations", _CANCELS, rows)
+
+
+@family("layer_norm")
+def _last_place(site: Site) -> Iterator[Probe]:
+    """In a narrow format, the squares of `_shifted` can add up exactly. These rows differ only in their last
+    place, at the least levels whose squares take twice the format's bits."""
+    count, length = _rows(site)
+    format = site.formats.get(0)
+    if not format or 2 * format.precision > site.step.arithmetic.acc.precision:
+        return
+    least = math.ceil(2 ** (format.precision - 0.5))
+    for number in range(math.ceil(_LAST_PLACE_ROWS / count)):
+        turns = (number * count + np.arange(count)[:, None]) % _LAST_PLACE_ROWS
+        outliers = site.rng.random((count, length)).argsort(-1) <= turns % 3
+        rows = (least + turns // 3 + outliers) * _clear_of_epsilon(site)
+        yield _probe(site, f"outliers in the last place {number + 1}", _CANCELS, rows)
 
 
 @family("rms_norm_gradient", "layer_norm_gradient")

@@ -211,9 +211,11 @@ def _batch_norm(
     eps: float,
 ) -> Description:
     centre, shift = _by_channel(x, mean, 0), _by_channel(x, bias, 0)
-    scale = intermediate(rsqrt(intermediate(_by_channel(x, variance, 1) + eps))) * _by_channel(x, weight, 1)
-    # PyTorch's CPU kernel folds the mean into the bias.
-    return either((x - centre) * scale + shift, x * scale + (shift - centre * scale))
+    inverse = intermediate(rsqrt(intermediate(_by_channel(x, variance, 1) + eps)))
+    scale = inverse * (gain := _by_channel(x, weight, 1))
+    # PyTorch's CPU kernel folds the mean into the bias, but for strided tensors, where it rounds each step.
+    folded = x * scale + (shift - centre * scale)
+    return either(intermediate(intermediate(intermediate(x - centre) * inverse) * gain) + shift, folded)
 
 
 def _register_pooling(rank: int) -> None:

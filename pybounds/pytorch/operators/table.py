@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,7 +82,7 @@ class Call:
         own, dtype = getattr(self.traced(position), "dtype", None), dtype or self.dtype
         if not is_float(dtype):
             return describe(x)
-        if own and own.is_floating_point and get_format(dtype).holds(get_format(own)):
+        if own and own.is_floating_point and _holds(dtype, own):
             return describe(x)
         return self.number(x, dtype) if own is None else self.rounded(x, dtype)
 
@@ -89,6 +90,11 @@ class Call:
         """A plain number, which PyTorch converts to `dtype`."""
         dtype = dtype or self.dtype
         return describe(x) if holds_number(dtype, x) else self.rounded(x, dtype)
+
+
+@cache  # Looking up a format checks that the proofs are fresh, which the judge does anyway.
+def _holds(dtype: str, other: torch.dtype) -> bool:
+    return get_format(dtype).holds(get_format(other))
 
 
 def holds_number(dtype: str, x: float) -> bool:
