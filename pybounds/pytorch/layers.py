@@ -16,11 +16,12 @@ from pybounds.gradients.vjp import vjp
 from pybounds.graph.description import describe
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report, combine
+from pybounds.pytorch.labels import operator_name, source_name
 from pybounds.pytorch.lower import Lowering, arguments_of, floating
 from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import Kind
 from pybounds.pytorch.spec import TorchSpec
-from pybounds.pytorch.trace import operator_name, source_name, trace
+from pybounds.pytorch.trace import trace
 
 
 @dataclass(frozen=True)

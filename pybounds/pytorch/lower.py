@@ -17,9 +17,10 @@ from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe, walk
 from pybounds.ops.casts import cast, intermediate
 from pybounds.ops.structure import broadcast_to, detach
+from pybounds.pytorch.labels import is_frozen, operator_name, source_name
 from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import Call, Entry, Kind, known_tensor
-from pybounds.pytorch.trace import Trace, is_frozen, operator_name, source_name
+from pybounds.pytorch.trace import Trace
 
 _CONVERSIONS = ("to", "_to_copy", "type_as", "copy", "copy_")
 

@@ -11,24 +11,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from pybounds.errors import Refusal
+from pybounds.pytorch.labels import FROZEN, SOURCE, operator_name
 from pybounds.pytorch.operators import OPERATORS
-
-_SOURCE, _FROZEN = "pybounds_source", "pybounds_frozen"
-
-
-def operator_name(target: Any) -> str:
-    """Such as `add.Tensor`, or `exp` for a default overload. Another library's keeps its prefix."""
-    return str(target).removeprefix("aten.").removesuffix(".default")
-
-
-def source_name(node: Any) -> str:
-    """The operator that the reference itself called, of which `node` may be one part."""
-    return str(node.meta.get("custom", {}).get(_SOURCE) or operator_name(node.target))
-
-
-def is_frozen(node: Any) -> bool:
-    """Whether the reference runs it under `torch.no_grad`."""
-    return bool(node.meta.get("custom", {}).get(_FROZEN))
 
 
 def _label(graph: Any) -> None:
@@ -37,8 +21,8 @@ def _label(graph: Any) -> None:
         name = operator_name(node.target)
         # A `no_grad` or `autocast` block is one node here, and its operators keep their own names.
         node.meta["custom"] = {
-            _SOURCE: None if name.startswith("wrap_with_") else name,
-            _FROZEN: name == "wrap_with_set_grad_enabled" and not node.args[0],
+            SOURCE: None if name.startswith("wrap_with_") else name,
+            FROZEN: name == "wrap_with_set_grad_enabled" and not node.args[0],
         }
 
 

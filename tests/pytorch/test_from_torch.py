@@ -139,3 +139,19 @@ def test_a_spec_serves_probe():
 def test_misuse_gets_a_clear_error(call, message):
     with pytest.raises(pb.UsageError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("reference", "dtype", "whole"),
+    [
+        (lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6), torch.float32, True),
+        (lambda x: x / torch.sqrt((x * x).mean(1, keepdim=True) + 1e-6), torch.float32, True),
+        (lambda x: x * torch.rsqrt(x.pow(2).mean(0, keepdim=True) + 1e-6), torch.float32, False),
+        (lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6), torch.bfloat16, False),
+    ],
+)
+def test_an_rms_norm_that_is_spelt_out_stays_whole_unless_it_rounds_inside(reference, dtype, whole):
+    x = torch.randn(4, 4, generator=torch.Generator().manual_seed(0)).to(dtype)
+    expected = pb.from_torch(reference)(x)
+    assert any(part.op == "rms_norm" for part in walk(expected)) == whole
+    assert pb.compare(reference(x), expected)
