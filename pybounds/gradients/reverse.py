@@ -9,6 +9,7 @@ from pybounds.gradients import rules as rules
 from pybounds.gradients.backward import RULES, Backward, Gradients
 from pybounds.graph.description import Description, walk
 from pybounds.ops.casts import cast, stored_dtype
+from pybounds.ops.selection import either
 from pybounds.ops.structure import broadcast_to, stack
 
 _ASSUMED = "The gradient's formula, and the roundings that it admits, are tested and not proved."
@@ -23,6 +24,20 @@ def pull_back(
     outputs: Sequence[Description], grads: Sequence[Description], leaves: Sequence[Description]
 ) -> list[Description]:
     """For each of `leaves`, the gradient of the sum over `outputs` of `output * grad`."""
+    first = _pull_back(outputs, grads, leaves, second=False)
+    if not any(node.params.get("regrouped") for node in walk(*outputs)):
+        return first
+    return list(map(either, first, _pull_back(outputs, grads, leaves, second=True)))
+
+
+def _pull_back(
+    outputs: Sequence[Description],
+    grads: Sequence[Description],
+    leaves: Sequence[Description],
+    *,
+    second: bool,
+) -> list[Description]:
+    """`second` follows the second formula of each `either` that is regrouped."""
     nodes, ends = walk(*outputs), set(map(id, leaves))
     varying = set(ends)
     for node in nodes:
@@ -50,7 +65,8 @@ def pull_back(
         )
         if node.op not in RULES:
             missing.append(node.op)
-        for operand, wanted, part in zip(node.inputs, back.wanted, _apply(back), strict=True):
+        parts = (None, back.grad) if second and node.params.get("regrouped") else _apply(back)
+        for operand, wanted, part in zip(node.inputs, back.wanted, parts, strict=True):
             if wanted and part is not None:
                 assert part.shape == operand.shape, f"The gradient rule of {node.op} gave the wrong shape."
                 arrived.setdefault(id(operand), []).append(part)

@@ -3,6 +3,7 @@
 import builtins
 import math
 import operator
+from dataclasses import replace
 from typing import Any
 
 from pybounds.arrays.convert import Array
@@ -103,9 +104,13 @@ def is_nan(x: Description) -> Description:
     return ~(x <= math.inf)
 
 
-def either(x: Description, y: Description) -> Description:
-    """One result, which a kernel may compute by either of two formulas. Its gradient follows the first."""
-    return elementwise("either", x, y)
+def either(x: Description, y: Description, *, regrouped: bool = False) -> Description:
+    """One result, which a kernel may compute by either of two formulas.
+
+    Its gradient follows the first; or, if they are `regrouped`, either of them.
+    """
+    result = elementwise("either", x, y)
+    return replace(result, params={"regrouped": True}) if regrouped else result
 
 
 @function

@@ -155,3 +155,29 @@ def test_an_rms_norm_that_is_spelt_out_stays_whole_unless_it_rounds_inside(refer
     expected = pb.from_torch(reference)(x)
     assert any(part.op == "rms_norm" for part in walk(expected)) == whole
     assert pb.compare(reference(x), expected)
+
+
+def spelt_out_attention(q, k, v):
+    hidden = torch.ones(24, 24, dtype=torch.bool).triu(1)
+    return (q.float() @ k.float().mT / 4).masked_fill(hidden, -torch.inf).softmax(-1).to(v.dtype) @ v
+
+
+def spelt_out_layer_norm(x):
+    return (x - x.mean(-1, keepdim=True)) / torch.sqrt(x.var(-1, keepdim=True, unbiased=False) + 1e-5)
+
+
+def test_a_fused_kernel_passes_against_attention_that_is_spelt_out():
+    *inputs, grad = torch.randn(4, 1, 2, 24, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    spec, leaves = pb.from_torch(spelt_out_attention), [x.clone().requires_grad_() for x in inputs]
+    for kernel in (spelt_out_attention, lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True)):
+        out = kernel(*leaves)
+        pb.compare(out.detach(), spec(*inputs)).assert_pass()
+        pb.compare(torch.autograd.grad(out, leaves, grad), pb.vjp(spec)(*inputs, grad)).assert_pass()
+    assert pb.compare(F.scaled_dot_product_attention(*inputs), spec(*inputs)).verdict == "mismatch"
+
+
+def test_a_running_mean_passes_against_a_layer_norm_that_is_spelt_out():
+    x = torch.randint(1000, 1100, (4, 64), generator=torch.Generator().manual_seed(0)).float()
+    expected = pb.from_torch(spelt_out_layer_norm)(x)
+    assert pb.compare(F.layer_norm(x, (64,)), expected) and pb.compare(spelt_out_layer_norm(x), expected)
+    assert pb.compare(F.layer_norm(x, (64,)) * 1.1, expected).verdict == "mismatch"

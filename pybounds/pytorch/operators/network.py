@@ -20,6 +20,7 @@ from pybounds.ops.products import matmul
 from pybounds.ops.selection import either, where
 from pybounds.ops.softmax import log_softmax
 from pybounds.ops.structure import broadcast_to, move_axis, rows
+from pybounds.pytorch.operators.spelt_out import as_attention
 from pybounds.pytorch.operators.table import Call, lowers
 
 _PRODUCTS, _ROWS, _NORMS, _POOLING = "Products", "Softmax and attention", "Norms", "Pooling"
@@ -28,8 +29,8 @@ Optional = Description | None
 
 
 @lowers(_PRODUCTS, "matmul mm bmm mv dot")
-def _matmul(_: Call, a: Description, b: Description) -> Description:
-    return matmul(a, b)
+def _matmul(call: Call, a: Description, b: Description) -> Description:
+    return as_attention(call, a, b, matmul(a, b))
 
 
 @lowers(_PRODUCTS, "addmm addmv baddbmm")

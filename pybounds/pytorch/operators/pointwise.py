@@ -14,7 +14,7 @@ from pybounds.graph.registry import find_function
 from pybounds.ops import selection
 from pybounds.ops.casts import intermediate
 from pybounds.ops.functions.elementary import exp, expm1, log
-from pybounds.pytorch.operators.spelt_out import as_rms_norm
+from pybounds.pytorch.operators.spelt_out import as_norm
 from pybounds.pytorch.operators.table import Call, Kind, holds_number, lowers
 
 _ARITHMETIC, _FUNCTIONS, _SELECTION = "Arithmetic", "Functions", "Comparing and choosing"
@@ -42,16 +42,13 @@ def _factor(call: Call, position: int, x: Any) -> Description:
 
 @lowers(_ARITHMETIC, "mul.Tensor mul.Scalar")
 def _multiply(call: Call, x: Any, y: Any) -> Description:
-    for norm in (as_rms_norm(call, "rsqrt", 0, x, y), as_rms_norm(call, "rsqrt", 1, y, x)):
-        if norm is not None:
-            return norm
-    return _factor(call, 0, x) * _factor(call, 1, y)
+    product = _factor(call, 0, x) * _factor(call, 1, y)
+    return as_norm(call, "rsqrt", 0, x, y, as_norm(call, "rsqrt", 1, y, x, product))
 
 
 @lowers(_ARITHMETIC, "div.Tensor div.Scalar")
 def _divide(call: Call, x: Any, y: Any) -> Description:
-    norm = as_rms_norm(call, "sqrt", 0, x, y)
-    return _factor(call, 0, x) / _factor(call, 1, y) if norm is None else norm
+    return as_norm(call, "sqrt", 0, x, y, _factor(call, 0, x) / _factor(call, 1, y))
 
 
 @lowers(_ARITHMETIC, "pow.Tensor_Scalar")
