@@ -45,6 +45,7 @@ import PyBounds.Bounds.Selection
 import PyBounds.Bounds.Sequential
 import PyBounds.Bounds.Softmax
 import PyBounds.Bounds.Softmax.Kernels
+import PyBounds.Bounds.Softmax.Measure
 import PyBounds.Bounds.Softmax.Weight
 import PyBounds.Bounds.Sum
 import PyBounds.Export.Attributes

@@ -15,9 +15,9 @@ from pybounds.graph.evaluator import Step
 from pybounds.graph.registry import function, primitive
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.contraction import total
-from pybounds.ops.logits import TILE_ELEMENTS, Rows, above
+from pybounds.ops.logits import TILE_ELEMENTS, Rows
 from pybounds.ops.operands import at_least, choose, overflowing
-from pybounds.ops.summation import Summation
+from pybounds.ops.summation import Summation, upper
 
 _THEOREM = "PyBounds.cross_entropy_any_blocking"
 
@@ -134,16 +134,18 @@ def _losses(step: Step, tile: Tile) -> Enclosure:
     rows = Rows(step, (*tile[:axis], slice(0, classes), *tile[axis:]), (axis,))
     target, counted = _targets(step, tile)
     gap = xp.take_along_axis(rows.gap, target, axis=axis)
-    average, kernel, own = 0.0, (0, 0), (0, 0)
+    average, average_gap, kernel, own = 0.0, 0.0, (0, 0), (0, 0)
     if smoothing:
-        average = rows.sum(rows.gap) / classes
+        gaps = rows.sum(rows.gap)
+        # Each gap was rounded once, and so is the quotient.
+        average, average_gap = gaps / classes, at_least(at_least(upper(step, gaps, classes)) / classes)
         kernel = Summation.of(step).error(step, classes)
         own = Summation(step.reference).unchecked_error(step, classes)
     budget = rows.budget(
         _THEOREM,
-        gap=above(gap),
+        gap=at_least(gap),
         smoothing=smoothing,
-        average_gap=above(average),
+        average_gap=average_gap,
         sum_relative=kernel[0],
         sum_absolute=kernel[1],
         reference={"sum_relative": own[0], "sum_absolute": own[1]},

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arithmetic.accuracy import Accuracy, accuracy, promises, reference_accuracy
+from pybounds.arithmetic.accuracy import Accuracy, accuracy, promises, reference_accuracy, reference_error
 from pybounds.arithmetic.formats import Rounder
+from pybounds.arithmetic.limits import MOST_BLOCKS, REVISITS, VANISHED
 from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Step
 from pybounds.graph.tiles import Tile
-from pybounds.ops.operands import as_read, choose, overflowing
-from pybounds.ops.summation import capped, most
+from pybounds.ops.operands import as_read, at_least, at_most, choose, overflowing
+from pybounds.ops.summation import Summation, capped, most, upper
 from pybounds.proofs.evaluate import combined_bound
 
 Variables = dict[str, Any]
@@ -24,24 +25,10 @@ Table = Callable[[Step, str], Accuracy]
 TILE_ELEMENTS = 2**17
 """A tile's rows share the cost of evaluating a long formula."""
 
-_REVISITS = 2
-"""How often a kept weight is rescaled on its way to the output: to its split's maximum, then to the row's."""
-
-_MOST_BLOCKS = 2**14
-"""The most blocks that a row is taken to be cut into, unless it is taken key by key."""
-
-_VANISHED = 2**11
-"""The weight of a key this far down is far below the least number of any format."""
-
 _NARROW = 16
 """The keys of a row that spreads no more than this lose little by sharing one gap."""
 
 _FARTHEST_SHARED = 2**12
-
-
-def above(measured: Array) -> Array:
-    """An upper bound on a nonnegative variable that a float64 sum of under 2^30 terms has measured."""
-    return measured * (1 + 2.0**-20)
 
 
 def _in_either_base(step: Step, function: str) -> Accuracy:
@@ -51,7 +38,7 @@ def _in_either_base(step: Step, function: str) -> Accuracy:
         return natural
     binary = accuracy(step, function + "2")
     # A slope is for each unit of the argument, which is 1 / log 2 times as large in base two.
-    slope = max(natural.slope, above(binary.slope / math.log(2)))
+    slope = max(natural.slope, at_least(at_least(binary.slope / math.log(2))))
     return Accuracy(max(natural.relative, binary.relative), slope, max(natural.absolute, binary.absolute))
 
 
@@ -93,11 +80,11 @@ class Rows:
         self.spread = self.max(self.gap)
         self.masked: Array | None = None
         self.count: Array = self.length
-        if not xp.all(self.spread < (2 * _VANISHED if drops else math.inf)):
+        if not xp.all(self.spread < (2 * VANISHED.value if drops else math.inf)):
             self.masked = logits == -math.inf
             if drops:
-                step.assume(f"A key more than {_VANISHED} below its row's maximum has a weight of exactly 0.")
-                self.masked = self.masked | (self.gap > 2 * self._errors.clip(_VANISHED, None))
+                step.assume(VANISHED.assumption)
+                self.masked = self.masked | (self.gap > 2 * self._errors.clip(VANISHED.value, None))
             self.gap = xp.where(self.masked, 0.0, self.gap)
             self.spread = self.max(self.gap)
             self.count = self.length - self.sum(xp.astype(self.masked, xp.float64))
@@ -122,28 +109,25 @@ class Rows:
             additions, rescalings = capped(others, arithmetic.depth), capped(others, arithmetic.depth + 1)
         else:
             additions, rescalings = others, capped(others, self._most_rescalings())
-        passes, revisits = arithmetic.partial_roundings, capped(others, _REVISITS)
+        passes, revisits = arithmetic.partial_roundings, capped(others, REVISITS.value)
         return {"additions": additions, "rescalings": rescalings, "passes": passes, "revisits": revisits}
 
     def _most_rescalings(self) -> int:
         """A kernel that takes a very long row key by key rescales only where its running maximum rises."""
         xp = self.xp
-        if most(self.count) <= _MOST_BLOCKS:
-            return _MOST_BLOCKS
-        self.step.assume(
-            f"Along a row, the kernel rescales a sum at most {_MOST_BLOCKS} times more often than "
-            "the running maximum of the logits rises."
-        )
+        if most(self.count) <= MOST_BLOCKS.value:
+            return MOST_BLOCKS.value
+        self.step.assume(MOST_BLOCKS.assumption)
         kept = [axis for axis in range(self.gap.ndim) if axis not in self.axes]
         logits = xp.reshape(xp.permute_dims(self.x.value, (*kept, *self.axes)), (-1, self.length))
         running = np.maximum.accumulate(logits, axis=1) if xp is np else logits.cummax(1).values
         rises = most(xp.count_nonzero(running[:, 1:] > running[:, :-1], axis=1)) | 63
-        return _MOST_BLOCKS + (1 << rises.bit_length())
+        return MOST_BLOCKS.value + (1 << rises.bit_length())
 
     @cached_property
     def _shared(self) -> Variables | None:
         """Plain numbers that bound every row. Powers of two let tiles share a folded formula."""
-        largest = max(float(abs(self.top).max()), above(float(self.spread.max())))
+        largest = max(float(abs(self.top).max()), at_least(float(self.spread.max())))
         if largest > _FARTHEST_SHARED:
             return None
         reach = 2 ** math.ceil(largest).bit_length()
@@ -160,12 +144,36 @@ class Rows:
 
     @cached_property
     def _measures(self) -> Variables:
+        """Bounds on each row's exact quantities, which this class knows only in float64."""
+        step, spread = self.step, at_least(self.spread)
+        own = step.once(("own pass", self.length), self._own_pass)
+        rule = step.rule("PyBounds.measured_total_error")
+        error = rule.bound(measured=self.total, **own)
+        total, log_total = (
+            at_most(self.total - error).clip(1, None),
+            self.xp.log(at_least(self.total + error)),
+        )
+        weighted = upper(step, self.sum(self.weights * self.gap), self.length)
+        rule = step.rule("PyBounds.measured_mean_gap")
         return {
             "top": abs(self.top),
-            "spread": above(self.spread),
-            "mean_gap": above(self.sum(self.weights * self.gap) / self.total + 2.0**-20),
-            "total": (self.total / above(1)).clip(1, None),
-            "log_total": self.xp.log(above(self.total)),
+            "spread": spread,
+            "mean_gap": rule.bound(weighted=weighted, spread=spread, total=total, **rule.taken(own)),
+            "total": total,
+            "log_total": at_least(log_total + reference_error(step, "log", log_total)),
+        }
+
+    def _own_pass(self) -> Variables:
+        """The variables in Bounds/Softmax/Measure.lean that describe the checker's arithmetic."""
+        step, exp = self.step, reference_accuracy(self.step, "exp")
+        relative, absolute = Summation(step.reference).unchecked_error(step, self.length)
+        return {
+            "count": self.length,
+            "u": step.reference.u,
+            "exp_relative": exp.relative,
+            "exp_absolute": exp.absolute,
+            "sum_relative": relative,
+            "sum_absolute": absolute,
         }
 
     @cached_property
@@ -182,7 +190,7 @@ class Rows:
         if not xp.any(self.spread > cutoff):
             return {"x_error": self.max(error), "x_slope": 0}
         far = self.gap > cutoff
-        slope = above(self.max(xp.where(far, error / self.gap, 0.0)))
+        slope = at_least(at_least(self.max(xp.where(far, error / self.gap, 0.0))))
         return {"x_error": self.max(xp.where(far, 0.0, error)), "x_slope": slope}
 
     def _variables(self, acc: Rounder, inner: Rounder, partials: Rounder, table: Table) -> Variables:
@@ -216,7 +224,7 @@ class Rows:
         measures = (self._long and self._shared) or self._measures
         # Each key's own gap costs a pass over the tile for every operator of the formula.
         narrow = not (arithmetic.intermediates or self.coarse) and self.xp.all(self.spread <= _NARROW)
-        gap = measures["spread"] if self._long or narrow else lambda: above(self.gap)
+        gap = measures["spread"] if self._long or narrow else lambda: at_least(self.gap)
         return {**variables, **measures, **self._steps, **self._input_error(variables["cutoff"]), "gap": gap}
 
     @cached_property

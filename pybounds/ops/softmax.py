@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from pybounds.arithmetic.limits import REVISITS
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, describe, node
@@ -83,7 +84,7 @@ def _reduced_rows(step: Description) -> Shape:
 @primitive("softmax", theorem=_SOFTMAX, error_model="EM-SMX", tile=_whole_rows)
 def _enclose_softmax(step: Step, tile: Tile) -> Enclosure:
     rows = Rows(step, tile, step.params["axes"], coarse=bool(step.params.get("saved")), drops=True)
-    step.assume("A weight that the kernel keeps for its output is rescaled at most twice.")
+    step.assume(REVISITS.assumption)
     value = rows.weights / rows.total
     own = {f"{name}_{unit}": getattr(step.reference, unit) for name in _RECOVERY for unit in ("u", "eta")}
     size = step.rule("PyBounds.softmax_size").bound(reference=value, **rows.reference, **own)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import pybounds as pb
 from pybounds.judge.cases import read_case
+from pybounds.ops.logits import Rows
 from tests.autograd import assert_matches_autograd, autograd
 from tests.enclosures import enclose
 from tests.recordings import h100_cases
@@ -301,3 +302,21 @@ def test_a_softmax_gradient_may_reuse_the_rounded_output():
     weighted = (saved * grad).astype(np.float32)
     out = (weighted - saved.astype(np.float32) * weighted.sum(-1, keepdims=True)).astype(x.dtype)
     pb.assert_close((out,), pb.vjp(pb.softmax)(x, grad))
+
+
+@pytest.mark.parametrize("scale", [0, 1e-9, 1, 30, 1e3, 1e12])
+def test_a_rows_measures_bound_its_exact_quantities_closely(scale, monkeypatch):
+    seen, budget = [], Rows.budget
+    monkeypatch.setattr(Rows, "budget", lambda rows, *names: seen.append(rows) or budget(rows, *names))
+    x = normal(4, 100, dtype=np.float64) * scale
+    x[0, ::3] = -INF
+    enclose(pb.logsumexp(x))
+    for at, row in enumerate(x):
+        found = {name: seen[0].kernel[name][at].item() for name in ("total", "log_total", "mean_gap")}
+        with mpmath.workprec(200):
+            gaps = [mpmath.mpf(row.max()) - logit for logit in row if logit > -INF]
+            total = mpmath.fsum(mpmath.exp(-gap) for gap in gaps)
+            mean_gap = mpmath.fsum(mpmath.exp(-gap) * gap for gap in gaps) / total
+            assert 0 <= total - found["total"] < 1e-11
+            assert 0 <= found["log_total"] - mpmath.log(total) < 1e-11
+            assert 0 <= found["mean_gap"] - mean_gap < 1e-11

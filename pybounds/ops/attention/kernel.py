@@ -8,14 +8,12 @@ from functools import partial
 
 from pybounds.arithmetic.accuracy import Accuracy, accuracy, reference_accuracy
 from pybounds.arithmetic.formats import Format, Rounder
+from pybounds.arithmetic.limits import LAG_BINADES
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.evaluator import Step
 from pybounds.ops.casts import stored_dtype
 from pybounds.ops.summation import Summation, operand_format
-
-LAG_BINADES = 8
-"""How far FlashAttention lets the running maximum lag on Blackwell. Admitting it costs little anywhere."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def reference(step: Step) -> Kernel:
 
 def _declared(step: Step) -> Kernel:
     arithmetic = step.arithmetic
-    step.assume(f"The kernel's running maximum lags the scores by at most {LAG_BINADES} binades.")
+    step.assume(LAG_BINADES.assumption)
     q, k, v = (stored_dtype(x) for x in step.node.inputs[:3])
     products, sums = Summation.of(step, q, k), Summation.of(step, v, v)
     operands = [found for dtype in (q, k) if (found := _entering(step, dtype))]

@@ -4,13 +4,14 @@ import math
 from functools import cached_property
 from typing import Any
 
+from pybounds.arithmetic.limits import LAG_BINADES
 from pybounds.arrays.convert import Array
 from pybounds.graph.evaluator import Step
-from pybounds.ops.attention.kernel import LAG_BINADES, Kernel
+from pybounds.ops.attention.kernel import Kernel
 from pybounds.ops.attention.scores import Facts, K, Q
 from pybounds.ops.summation import capped, upper
 
-_LAG, _BOOST = LAG_BINADES * math.log(2), 2 ** (LAG_BINADES + 1)
+_LAG, _BOOST = LAG_BINADES.value * math.log(2), 2 ** (LAG_BINADES.value + 1)
 """The lag in the exponent, and a number above its exponential."""
 
 _COUNTS = ("keys", "terms")
