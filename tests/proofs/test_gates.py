@@ -7,6 +7,7 @@ import pytest
 from pybounds.errors import Refusal
 from pybounds.proofs import catalogue, export
 from pybounds.proofs.freshness import digest
+from pybounds.proofs.lean import Project
 from pybounds.proofs.store import load
 from tests.lean import built_project
 
@@ -60,7 +61,7 @@ def test_verify_sees_through_refreshed_digests(checkout):
     assert checkout.artifacts() == before
 
 
-def test_verify_rechecks_a_proof_that_skipped_the_kernel(checkout):
+def test_verify_rechecks_a_proof_that_skipped_the_kernel(checkout, monkeypatch):
     checkout.add("""
 set_option debug.skipKernelTC true in
 run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const ``True.intro [], [`skipped]⟩)
@@ -68,12 +69,26 @@ run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const
     replace(checkout.rules, "namespace PyBounds", "import Lean\nnamespace PyBounds")
     result = checkout.run("export")
     assert result.exit_code == 0, result.output
-    # A clean build must not depend on this.
-    (checkout.root / ".lake/build/lib/lean/PyBounds/Rules.olean").write_bytes(b"damaged")
-    result = checkout.run("verify", "--clean")
+
+    def recheck_without_the_exporter(project, recheck=Project.recheck):
+        # Its modules would take most of the time.
+        for source in (project.root / "lean/PyBounds/Export").iterdir():
+            if source.stem != "Attributes":
+                source.unlink()
+        recheck(project)
+
+    monkeypatch.setattr(Project, "recheck", recheck_without_the_exporter)
+    result = checkout.run("verify")
     assert result.exit_code == 3
     assert "the kernel rejects" in result.output
     assert "PyBounds.Rules" in result.output
+
+
+def test_a_clean_build_owes_nothing_to_the_old_one(checkout):
+    built = checkout.root / ".lake/build/lib/lean/PyBounds/Export/Attributes.olean"
+    built.write_bytes(b"damaged")
+    Project(checkout.root).build("PyBounds.Export.Attributes", clean=True)
+    assert built.read_bytes().startswith(b"olean")
 
 
 def test_the_committed_artifacts_and_list_of_theorems_are_what_lean_exports():
