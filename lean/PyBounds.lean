@@ -33,6 +33,7 @@ import PyBounds.Bounds.Functions.Steps
 import PyBounds.Bounds.Mean
 import PyBounds.Bounds.Norm
 import PyBounds.Bounds.Norm.Forms
+import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Gradient
 import PyBounds.Bounds.Norm.Statistics
 import PyBounds.Bounds.Norm.Welford

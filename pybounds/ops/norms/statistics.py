@@ -12,8 +12,8 @@ from pybounds.ops.norms.machine import Machine, checker, kernel, plus, row_total
 from pybounds.ops.operands import at_least, at_most
 from pybounds.ops.summation import Count, upper
 
-# The roundings in one term of a sum of squares: x²; (x - m)²; (m' - m)² · n · share, beside its division.
-_SQUARE, _DEVIATION, _INCREMENT = 1, 3, 5
+_INCREMENT = 5
+"""The roundings in Welford's increment, (m' - m)² · n · share, beside its division."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ def _carried(step: Step, name: str, sizes: Array, x: Enclosure) -> Array:
     return step.rule(f"PyBounds.{name}_carry").bound(first=first, second=second)
 
 
+def _steps(step: Step, term: str) -> int:
+    """The roundings in one term of a sum of squares, from Bounds/Norm/Terms.lean."""
+    return int(step.rule(f"PyBounds.{term}_steps").bound())
+
+
 def _largest(step: Step) -> float:
     return min(largest_inner(step), kernel(step).summation.max_finite)
 
@@ -78,11 +83,11 @@ def about_zero(step: Step, x: Enclosure) -> Statistics:
     """The statistics of `rms_norm`."""
     xp, count = step.xp, x.value.shape[-1]
     total = xp.vecdot(x.value, x.value)[..., None]
-    squares = upper(step, total, count)
-    own = checker(step).sum_error(squares, count, steps=_SQUARE)
+    squares, steps = upper(step, total, count), _steps(step, "square")
+    own = checker(step).sum_error(squares, count, steps=steps)
     carried = 0.0 if x.exact else _carried(step, "squares", abs(x.value), x)
     held = plus(squares, carried)
-    error = plus(kernel(step).sum_error(held, nonzeros(step, x), steps=_SQUARE), carried)
+    error = plus(kernel(step).sum_error(held, nonzeros(step, x), steps=steps), carried)
     overflow = held + error + step.params["eps"] >= _largest(step)
     peak = at_least(at_least(xp.sqrt(held)))
     return Statistics(x.value, 0.0, total, peak, Errors(error, error), Errors(own, own), overflow)
@@ -90,8 +95,9 @@ def about_zero(step: Step, x: Enclosure) -> Statistics:
 
 def _two_pass(machine: Machine, squares: Array, mean_error: Array, count: int) -> Errors:
     excess = machine.step.rule("PyBounds.two_pass_above").bound(count=count, mean_error=mean_error)
-    below = machine.shortfall(squares, 0, count, steps=_DEVIATION)
-    above = plus(excess, machine.sum_error(plus(squares, excess), count, steps=_DEVIATION))
+    steps = _steps(machine.step, "deviation")
+    below = machine.shortfall(squares, 0, count, steps=steps)
+    above = plus(excess, machine.sum_error(plus(squares, excess), count, steps=steps))
     return Errors(below, above, mean_error)
 
 
