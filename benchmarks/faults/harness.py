@@ -122,6 +122,8 @@ class Cell:
             with evaluation.running():
                 exact = np.array(evaluation.enclose().value)
                 out, base = (to_numpy(found[name]).astype(np.float64) for found in (outs, bases))
+                # Outside a function's domain, no tolerance is at fault.
+                out, base, exact = (array[np.isfinite(exact)] for array in (out, base, exact))
                 kind = getattr(torch, self.dtype, torch.float32)
                 try:
                     torch.testing.assert_close(torch.tensor(out).to(kind), torch.tensor(exact).to(kind))

@@ -74,6 +74,18 @@ class Terms:
             yield from self._sparse()
             yield from self._unpaired()
 
+    def swamped(self) -> Operands:
+        """One large term, and then terms that a running sum beside it rounds away, alone or in a block.
+
+        A kernel that keeps its declared depth, or promotes as declared, loses only a few of them.
+        """
+        of_b = 0 if self.b is ONES else self.width // 2
+        a = 2.0 ** (1 + of_b - self.width - np.arange(self.a.rows) % 7)[:, None] * np.full(self.length, 0.875)
+        b = np.full((self.b.rows, self.length), 2.0**-of_b)
+        a[:, 0] = b[:, 0] = 1
+        suggests = "a running sum that is longer than depth or promote_every declares"
+        return Operands("swamped", suggests, a * 64, b if self.b is ONES else b * 64, 0.0)
+
     @property
     def _capacity(self) -> int:
         return max(1, int(2 ** min(self.width, 52)) - min(_ROOM, 2 ** (self.width - 1)))
