@@ -330,3 +330,30 @@ def test_a_result_that_is_rounded_away_is_not_called_a_k_tail():
 
     hints = " ".join(pb.probe(halves, pb.matmul, [(48, 4096), (4096, 48)]).hints)
     assert "partial sums" in hints and "K tail" not in hints
+
+
+@pytest.mark.parametrize(("interval", "verdict"), [(128, "pass"), (4096, "mismatch")])
+def test_a_promotion_that_never_happens_is_caught(interval, verdict):
+    def kernel(a, b):
+        blocks = a.astype(np.float32).reshape(8, -1, 16).swapaxes(0, 1) @ b.astype(np.float32).reshape(
+            -1, 16, 2
+        )
+        chunks = blocks.reshape(-1, interval // 16, 8, 2)
+        running = np.zeros_like(chunks[:, 0], np.float16)
+        for block in chunks.swapaxes(0, 1):
+            running = (running + block).astype(np.float16)
+        return running.sum(axis=0, dtype=np.float32)
+
+    options = {"dtype": "float16", "out_dtype": "float32", "acc": "float16", "promote_every": 128}
+    assert pb.probe(kernel, pb.matmul, [(8, 4096), (4096, 2)], **options).verdict == verdict
+
+
+def test_a_sum_that_is_deeper_than_declared_is_caught():
+    def halving(x):
+        while x.shape[1] > 1:
+            x = x[:, ::2] + x[:, 1::2]
+        return x[:, 0]
+
+    options = {"spec": lambda x: pb.sum(x, 1), "inputs": [(8, 32)], "depth": 5}
+    assert pb.probe(halving, **options)
+    assert pb.probe(lambda x: np.cumsum(x, axis=1)[:, -1], **options).verdict == "mismatch"

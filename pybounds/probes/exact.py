@@ -65,6 +65,8 @@ class Terms:
     """Every order is exact while the magnitudes total less than `2 ** width` quanta."""
     out: Format | None
     most_terms: float = math.inf
+    shallow: bool = False
+    """Whether a depth, or an interval between promotions, is declared."""
 
     def probes(self) -> Iterator[Operands]:
         yield from self._every_term()
@@ -73,8 +75,10 @@ class Terms:
             yield from self._filling()
             yield from self._sparse()
             yield from self._unpaired()
+        if self.shallow and self.a.format:
+            yield self._swamped()
 
-    def swamped(self) -> Operands:
+    def _swamped(self) -> Operands:
         """One large term, and then terms that a running sum beside it rounds away, alone or in a block.
 
         A kernel that keeps its declared depth, or promotes as declared, loses only a few of them.

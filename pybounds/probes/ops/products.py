@@ -36,6 +36,10 @@ def _width(site: Site, dtypes: list[str | None], summation: Summation) -> int:
     return _INTEGER_WIDTH if exact else summation.width
 
 
+def _shallow(site: Site) -> bool:
+    return bool(site.step.arithmetic.depth or site.step.arithmetic.promote_every)
+
+
 def product_terms(site: Site, length: int) -> Terms:
     """Draws the first two operands as rows, for sums of `length` of their products."""
     arithmetic = site.step.arithmetic
@@ -47,7 +51,7 @@ def product_terms(site: Site, length: int) -> Terms:
         )
         sides.append(_side(site, operand, length, own and operand_format(arithmetic, own)))
     width = _width(site, dtypes, Summation.under(arithmetic, *dtypes))
-    return Terms(site.rng, length, sides[0], sides[1], width, site.out)
+    return Terms(site.rng, length, sides[0], sides[1], width, site.out, shallow=_shallow(site))
 
 
 def bias_values(site: Site, operand: int, quantum: float) -> dict[int, Array]:
@@ -101,7 +105,14 @@ def _sum_probes(site: Site) -> Iterator[Probe]:
     # A mean may scale each term first, so it is not exact. With so few terms, its bound is below one.
     most_terms = 2 ** (width // 2 - 3) if mean else math.inf
     terms = Terms(
-        site.rng, length, _side(site, 0, length, site.formats[0]), ONES, width, site.out, max(4, most_terms)
+        site.rng,
+        length,
+        _side(site, 0, length, site.formats[0]),
+        ONES,
+        width,
+        site.out,
+        max(4, most_terms),
+        _shallow(site),
     )
     for drawn in terms.probes():
         rows = drawn.a
