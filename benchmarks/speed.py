@@ -59,7 +59,7 @@ TIMED = {
         lambda x, w: pb.conv2d(x, w, padding=1),
         1.5,
     ),
-    "attention": attention("attention 8×1024×64", (1, 8, 1024, 64), 1.5),
+    "attention": attention("attention 8×1024×64, fused baseline", (1, 8, 1024, 64), 1.5),
     "attention-unfused": Work(
         "the same, beside softmax(QKᵀ)V written out",
         [(1, 8, 1024, 64)] * 3,
