@@ -11,8 +11,10 @@ from pybounds.ops.attention.kernel import Kernel
 from pybounds.ops.attention.scores import Facts, K, Q
 from pybounds.ops.summation import capped, upper
 
-_LAG, _BOOST = LAG_BINADES.value * math.log(2), 2 ** (LAG_BINADES.value + 1)
-"""The lag in the exponent, and a number above its exponential."""
+# The rules take an upper bound, and float64's log 2 is below the real one.
+_LAG = math.nextafter(LAG_BINADES.value * math.log(2), math.inf)
+_BOOST = 2 ** (LAG_BINADES.value + 1)
+"""A number above the exponential of that lag."""
 
 _COUNTS = ("keys", "terms")
 _SIZES = (*_COUNTS, "magnitude", "operand_sum", "input_error", "mask_size", "mask_slope", "mask_error")
