@@ -23,6 +23,7 @@ LAYERS = [
     ["ops"],
     ["gradients"],
     ["judge"],
+    ["running"],
     ["pytorch", "probes"],
     ["differences", "registry"],
     ["cli", "pytest_plugin"],

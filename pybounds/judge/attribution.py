@@ -4,10 +4,14 @@ import bisect
 import math
 from functools import cache
 
+from pybounds.graph.description import Description
+from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Evaluation
+from pybounds.graph.tiles import Tile
 from pybounds.judge.comparison import Comparison
 
 _MOST_STEPS_TRIED = 12
+_MOST_STEPS_BISECTED = 48
 
 
 def widest_step(comparison: Comparison, index: tuple[int, ...]) -> str | None:
@@ -31,7 +35,9 @@ def widest_step(comparison: Comparison, index: tuple[int, ...]) -> str | None:
             return found if isinstance(found, float) else float(found.max())
 
     places = range(len(rounding))
-    if len(rounding) <= _MOST_STEPS_TRIED and math.isfinite(budget(0)):
+    if len(rounding) > _MOST_STEPS_BISECTED:
+        widest = _half_way(comparison, index, [nodes[place] for place in rounding])
+    elif len(rounding) <= _MOST_STEPS_TRIED and math.isfinite(budget(0)):
         widest = max(places, key=lambda place: budget(place) - budget(place + 1))
     else:
         # A step that gives more than half of the bound is the one at which half of it is gone.
@@ -39,3 +45,25 @@ def widest_step(comparison: Comparison, index: tuple[int, ...]) -> str | None:
             bisect.bisect(places, False, key=lambda place: budget(place + 1) < budget(0) / 2), places[-1]
         )
     return f"{nodes[rounding[widest]].op} (step {widest + 1} of {len(rounding)})"
+
+
+def _half_way(comparison: Comparison, index: tuple[int, ...], steps: list[Description]) -> int:
+    """In one evaluation: the first step whose bound, beside its values, is half of the last step's."""
+    relative: dict[int, float] = {}
+
+    class Watched(Evaluation):
+        def region(self, node: Description, region: Tile) -> Enclosure:
+            found = super().region(node, region)
+            if id(node) not in relative and not found.exact and math.prod(found.value.shape):
+                budget = found.budget if isinstance(found.budget, float) else float(found.budget.max())
+                size = float(abs(found.value).max())
+                relative[id(node)] = budget / size if 0 < size < math.inf else 0.0
+            return found
+
+    evaluation = Watched(
+        comparison.root, comparison.arithmetic, backend=comparison.backend, proofs=comparison.proofs
+    )
+    with evaluation.running():
+        evaluation.enclose(tuple(slice(at, at + 1) for at in index))
+    widths = [relative.get(id(node), 0.0) for node in steps]
+    return next(place for place, width in enumerate(widths) if not width < widths[-1] / 2)

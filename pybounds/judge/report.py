@@ -100,6 +100,11 @@ class Report:
         return self._later.records()
 
     def picture(self) -> Picture | None:
+        """Once drawn, it is kept, and so survives pickling."""
+        return self._picture
+
+    @cached_property
+    def _picture(self) -> Picture | None:
         return self._later.picture()
 
     def errors(self, against: Any = None) -> dict[str, Any]:

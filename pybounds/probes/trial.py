@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,8 +21,14 @@ from pybounds.probes.frameworks import Argument, Framework
 from pybounds.probes.layouts import Placement, placement
 from pybounds.probes.plan import Stimulus
 from pybounds.probes.setup import Setup
+from pybounds.running.worker_process import note
 
 Kernel = Callable[..., Any]
+
+BEFORE_CALL: ContextVar[Callable[[Setup, Stimulus], None]] = ContextVar(
+    "before_call", default=lambda setup, stimulus: note(stimulus.label)
+)
+"""Told of every call of a kernel before it is made, so that a crash can be traced to its probe."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,7 @@ def call(kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus,
         name: framework.argument(stimulus.arrays[name], at)
         for name, at in placements(setup, stimulus).items()
     }
+    BEFORE_CALL.get()(setup, stimulus)
     try:
         with framework.calling():
             returned = kernel(*(argument.given for argument in arguments.values()))

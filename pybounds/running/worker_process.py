@@ -1,0 +1,109 @@
+"""The side of a worker on which users' code runs."""
+
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from enum import Enum, auto
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+Listener = Callable[[Any, float], None]
+
+_LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_LIBC = ctypes.CDLL(None) if os.name == "posix" else None
+_exit = os._exit
+
+
+class Message(Enum):
+    NOTE = auto()
+    RESULT = auto()
+    RAISED = auto()
+
+
+def note(what: Any, *, more_seconds: float = 0.0) -> None:
+    """Says what the task is about to do, for the report if it never returns. Restarts its timeout."""
+    if listener := _LISTENER.get():
+        listener(what, more_seconds)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _LISTENER.set(listener)
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
+
+
+def serve(pipe: Connection, shared: bool) -> None:
+    """Runs tasks until the pipe closes. `shared` says that other workers use the same cores."""
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    faulthandler.enable(all_threads=False)
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the parent, which then stops us.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if shared:
+        # Idle threads stop spinning. Their number stays, since one thread would hide a race.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    multiprocessing.set_start_method(None, force=True)
+    with suppress(EOFError, OSError), listening(lambda *noted: pipe.send((Message.NOTE, noted))):
+        while True:
+            task = pipe.recv()
+            try:
+                result = task()
+                flush_output()
+                pipe.send((Message.RESULT, result))
+            except BaseException as error:
+                traceback.print_exc()
+                pipe.send((Message.RAISED, f"raised {type(error).__name__}: {error}"))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        _exit(1)
+
+
+def flush_output() -> None:
+    """Python's buffers, and those of C's `printf`."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    if _LIBC:
+        _LIBC.fflush(None)
+
+
+@contextmanager
+def exits_loudly(say: Callable[[str], object] = lambda text: os.write(2, text.encode())) -> Iterator[None]:
+    """For users' code outside a worker: `os._exit(0)`, or `exit(0)` in C, ends the process with 1."""
+    own, armed, before = os.getpid(), True, os._exit
+
+    def leave(status: int) -> NoReturn:
+        if armed and os.getpid() == own and status % 256 == 0:
+            with suppress(Exception):
+                say("\npybounds: the code under test ended the process, so this run has failed.\n")
+            status = 1
+        before(status)
+
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
+        lambda _: leave(0) if armed and os.getpid() == own else None
+    )
+    register, remove = (getattr(_LIBC, name, None) for name in ("__cxa_atexit", "__cxa_finalize"))
+    os._exit = leave
+    if register and remove:
+        register(handler, None, handler)
+    try:
+        yield
+    finally:
+        armed, os._exit = False, before
+        if register and remove:
+            remove(handler)

@@ -1,0 +1,161 @@
+"""Runs tasks in worker processes, so that one that crashes, exits or hangs does not stop the others.
+
+A task is a picklable function of no arguments, such as a `partial` of a module's function. A worker
+runs many in turn, so what one caches serves the next.
+"""
+
+import multiprocessing
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from typing import Any, Self, TypeVar
+
+from pybounds.running.worker_process import Message, exits_loudly, listening, serve
+
+T = TypeVar("T")
+
+TIMEOUT = 600.0
+"""Seconds that a task may go without calling `note`."""
+START_UP = 60.0
+"""More seconds for the stretch before a task's first note, in which it imports its libraries."""
+
+_POLL = 0.5
+_FAREWELL = 2.0
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """In place of the result of a task that did not return."""
+
+    how: str
+    """A phrase such as `was killed by SIGSEGV`."""
+    note: Any
+    """The last thing that the task noted, or None."""
+
+
+class Workers:
+    """Up to `jobs` processes, started when needed. With `jobs=0`, tasks run in this one, with no timeout."""
+
+    def __init__(self, jobs: int = 1, timeout: float = TIMEOUT) -> None:
+        self.jobs, self.timeout = jobs, timeout
+        self._idle: list[_Worker] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for worker in idle:
+            worker.pipe.close()
+        for worker in idle:
+            worker.stop(_FAREWELL)
+
+    def call(self, task: Callable[[], T], *, spoils: Callable[[T], bool] = lambda _: False) -> T | Stopped:
+        ((_, result),) = self.run([task], spoils=spoils)
+        return result
+
+    def run(
+        self,
+        tasks: Iterable[Callable[[], T]],
+        *,
+        spoils: Callable[[T], bool] = lambda _: False,
+        on_note: Callable[[int, Any], None] = lambda index, note: None,
+    ) -> Iterator[tuple[int, T | Stopped]]:
+        """Each task's index and result, as it finishes. The caller may run other tasks between results.
+
+        A worker is replaced after a result that `spoils` it, as a CUDA error does its context.
+        """
+        waiting = deque(enumerate(tasks))
+        while waiting and not self.jobs:
+            index, task = waiting.popleft()
+            with exits_loudly(), listening(lambda note, _, index=index: on_note(index, note)):  # type: ignore[misc]
+                result: Any = task()
+            yield index, result
+        busy: dict[_Worker, int] = {}
+        try:
+            while waiting or busy:
+                while waiting and len(busy) < self.jobs:
+                    index, task = waiting.popleft()
+                    worker = self._free()
+                    busy[worker] = index
+                    worker.begin(task)
+                # A kernel's own child may hold the pipe open after the worker has died, hence the poll.
+                wait([worker.pipe for worker in busy], _POLL)
+                for worker, index in list(busy.items()):
+                    if not worker.finished(lambda note, index=index: on_note(index, note)):  # type: ignore[misc]
+                        continue
+                    del busy[worker]
+                    if isinstance(worker.result, Stopped) or spoils(worker.result):
+                        worker.stop()
+                    else:
+                        self._idle.append(worker)
+                    yield index, worker.result
+        finally:
+            for worker in busy:
+                worker.stop()
+
+    def _free(self) -> "_Worker":
+        while self._idle:
+            if (worker := self._idle.pop()).process.is_alive():
+                return worker
+            worker.stop()
+        return _Worker(self.timeout, shared=self.jobs > 1)
+
+
+class _Worker:
+    def __init__(self, timeout: float, *, shared: bool) -> None:
+        # Not a fork: neither CUDA nor OpenMP survives one.
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, shared), name="pybounds worker")
+        self.process.start()
+        theirs.close()
+        self.timeout, self.deadline = timeout, 0.0
+        self.note: Any = None
+        self.result: Any = None
+
+    def begin(self, task: Callable[[], Any]) -> None:
+        self.note, self.deadline = None, time.monotonic() + self.timeout + START_UP
+        self.pipe.send(task)
+
+    def finished(self, on_note: Callable[[Any], None]) -> bool:
+        """Reads what the worker has sent. If the task is over, sets `result`."""
+        alive = self.process.is_alive()
+        try:
+            while self.pipe.poll():
+                kind, content = self.pipe.recv()
+                if kind is not Message.NOTE:
+                    self.result = content if kind is Message.RESULT else Stopped(content, self.note)
+                    return True
+                self.note, more = content
+                self.deadline = time.monotonic() + self.timeout + more
+                on_note(self.note)
+        except (EOFError, OSError):
+            self.process.join(_FAREWELL)
+            alive = False
+        if alive and time.monotonic() < self.deadline:
+            return False
+        how = f"did not finish within {self.timeout:g} s" if alive else _ending(self.process.exitcode)
+        self.result = Stopped(how, self.note)
+        return True
+
+    def stop(self, patience: float = 0.0) -> None:
+        self.pipe.close()
+        self.process.join(patience)
+        self.process.kill()
+        self.process.join()
+
+
+def _ending(status: int | None) -> str:
+    if status is None:
+        return "closed the worker's pipe"
+    if status >= 0:
+        return f"ended the process with exit status {status}"
+    name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+    return f"was killed by {name}" + ", perhaps for want of memory" * (name == "SIGKILL")
