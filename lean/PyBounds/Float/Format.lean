@@ -12,8 +12,9 @@ structure Format where
   minExponent : Int
   /-- The greatest finite number lies in `[2 ^ maxExponent, 2 ^ (maxExponent + 1))`. -/
   maxExponent : Int
-  /-- A format with no infinity spends its last code on NaN, so its greatest number is a step lower. -/
   hasInfinity : Bool := true
+  /-- How many codes of the top binade stand for NaN. Each makes the greatest number a step lower. -/
+  nanCodes : Nat := 0
   precision_pos : 0 < precision := by decide
 
 /-- `x` is a whole multiple of `2 ^ e`. -/
@@ -33,12 +34,27 @@ def float16 : Format := { name := "float16", precision := 11, minExponent := -14
 def bfloat16 : Format := { name := "bfloat16", precision := 8, minExponent := -126, maxExponent := 127 }
 /-- The 8-bit format with four exponent bits and no infinity. -/
 def e4m3fn : Format :=
-  { name := "e4m3fn", precision := 4, minExponent := -6, maxExponent := 8, hasInfinity := false }
+  { name := "e4m3fn", precision := 4, minExponent := -6, maxExponent := 8, hasInfinity := false, nanCodes := 1 }
 /-- The 8-bit format with five exponent bits. -/
 def e5m2 : Format := { name := "e5m2", precision := 3, minExponent := -14, maxExponent := 15 }
+/-- AMD's 8-bit format with four exponent bits. Its one NaN has the code of a negative zero. -/
+def e4m3fnuz : Format :=
+  { name := "e4m3fnuz", precision := 4, minExponent := -7, maxExponent := 7, hasInfinity := false }
+/-- AMD's 8-bit format with five exponent bits. -/
+def e5m2fnuz : Format :=
+  { name := "e5m2fnuz", precision := 3, minExponent := -15, maxExponent := 15, hasInfinity := false }
+/-- The powers of two that scale MX blocks. An array holds only the positive ones, and no zero. -/
+def e8m0 : Format := { name := "e8m0", precision := 1, minExponent := -127, maxExponent := 127, hasInfinity := false }
+/-- The 6-bit format with three exponent bits. -/
+def e3m2 : Format := { name := "e3m2", precision := 3, minExponent := -2, maxExponent := 4, hasInfinity := false }
+/-- The 6-bit format with two exponent bits. -/
+def e2m3 : Format := { name := "e2m3", precision := 4, minExponent := 0, maxExponent := 2, hasInfinity := false }
+/-- The 4-bit format of MXFP4 and NVFP4. -/
+def e2m1 : Format := { name := "e2m1", precision := 2, minExponent := 0, maxExponent := 2, hasInfinity := false }
 
 /-- The formats whose constants are exported. -/
-def all : List Format := [float64, float32, tf32, float16, bfloat16, e4m3fn, e5m2]
+def all : List Format :=
+  [float64, float32, tf32, float16, bfloat16, e4m3fn, e5m2, e4m3fnuz, e5m2fnuz, e8m0, e3m2, e2m3, e2m1]
 
 /-- The least positive number is `2 ^ leastExponent`. -/
 def leastExponent (f : Format) : Int := f.minExponent + 1 - f.precision
@@ -51,7 +67,7 @@ def minSubnormal (f : Format) : K := pow2 f.leastExponent
 
 /-- The greatest finite number. -/
 def maxFinite (f : Format) : K :=
-  (pow2 f.precision - (if f.hasInfinity then 1 else 2)) * pow2 (f.maxExponent + 1 - f.precision)
+  (pow2 f.precision - 1 - f.nanCodes) * pow2 (f.maxExponent + 1 - f.precision)
 
 /-- `x` is a value of `f`, with no upper limit on the exponent: overflow is treated apart. -/
 def Representable (f : Format) (x : K) : Prop :=
