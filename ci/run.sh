@@ -12,6 +12,7 @@ find_lean
 build=$!
 trap 'kill "$build" 2>/dev/null || true' EXIT
 install_python_packages
+provide_vulkan
 wait "$build" || true
 trap - EXIT
 echo "Set up in $SECONDS s."

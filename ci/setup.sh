@@ -39,3 +39,21 @@ install_python_packages() {
   fi
   .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[test,dojo]'
 }
+
+has_vulkan() {
+  .venv/bin/python -c 'import sys, wgpu
+sys.exit(not any(each.info["backend_type"] in ("Vulkan", "Metal") for each in wgpu.gpu.enumerate_adapters_sync()))' 2>/dev/null
+}
+
+# The WGSL examples need a device. Mesa's lavapipe is a Vulkan driver that runs on the CPU.
+provide_vulkan() {
+  local root=()
+  has_vulkan && return
+  [ "$(id -u)" = 0 ] || root=(sudo)
+  if command -v apt-get >/dev/null; then
+    "${root[@]}" apt-get update -qq || true
+    "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq --yes --no-install-recommends mesa-vulkan-drivers libvulkan1 >/dev/null || true
+  fi
+  has_vulkan || fail "The WGSL examples need a Vulkan driver. Install Mesa's lavapipe (mesa-vulkan-drivers on Debian)."
+}

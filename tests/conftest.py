@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# Triton reads this when it is first imported, which torch may do in any test.
+os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)
