@@ -45,7 +45,7 @@ def test_the_same_seed_gives_the_same_inputs():
 )
 def test_exact_probes_have_a_bound_of_zero_and_reach_every_term(dtype, arithmetic):
     from pybounds.graph.evaluator import Evaluation
-    from pybounds.probes.plan import stimuli
+    from pybounds.probes.schedule import stimuli
     from pybounds.probes.setup import set_up
 
     setup = set_up(pb.matmul, [(4, 2101), (2101, 3), (3,)], dtype=dtype, **{"profile": "ieee"} | arithmetic)

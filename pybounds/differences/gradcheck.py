@@ -12,7 +12,7 @@ import numpy as np
 from pybounds.arithmetic.declared import Arithmetic, declare
 from pybounds.arithmetic.profiles import profile_of
 from pybounds.arrays.convert import Array, is_array
-from pybounds.differences.kernels import Kernel, Kernels, real_places
+from pybounds.differences.kernels import Kernel, Kernels, StrayWrite, real_places
 from pybounds.differences.objective import Objective
 from pybounds.differences.samples import Failed, InputCheck, Sampling
 from pybounds.errors import UsageError
@@ -22,8 +22,8 @@ from pybounds.judge.compare import checked_share, judge
 from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.verdict import Verdict
 from pybounds.ops.structure import integers
-from pybounds.probes.layouts import placement
 from pybounds.probes.setup import call_spec
+from pybounds.running.layouts import placement
 
 _LAYOUTS = {
     "any": ("contiguous", "transposed", "sliced"),
@@ -66,6 +66,8 @@ def gradcheck(
             report = _Run(kernels, spec, declared, places, sampling, grad_layout).report()
     except Failed as failed:
         report = failed.report
+    except StrayWrite as stray:
+        report = Report(verdict=Verdict.MISMATCH, message=str(stray), worst_ratio=math.inf)
     return replace(report, name=name, arithmetic=declared.to_dict())
 
 

@@ -1,19 +1,23 @@
 """Calls a forward and a backward kernel, in the framework that their inputs belong to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.convert import Array, is_array, is_jax, is_torch, to_numpy
+from pybounds.arrays.convert import Array, is_array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import UsageError
 from pybounds.judge.cases import name_outputs
-from pybounds.probes.frameworks import Framework
-from pybounds.probes.layouts import Placement, placement
+from pybounds.running.frameworks import Framework
+from pybounds.running.launch import Kernel as Kernel
+from pybounds.running.launch import Launch
+from pybounds.running.layouts import Placement, placement
 
-Kernel = Callable[..., Any]
+
+class StrayWrite(Exception):
+    """The kernel wrote outside a buffer."""
 
 
 @dataclass(frozen=True)
@@ -30,39 +34,43 @@ class Kernels:
     """Takes and returns NumPy arrays. Every call gets fresh copies, so a kernel may overwrite them."""
 
     def __init__(self, forward: Kernel, backward: Kernel | None, inputs: Sequence[Any]) -> None:
-        first = next(filter(is_array, inputs))
-        if is_torch(first):
-            self.framework = Framework("torch", str(first.device))
-        elif is_jax(first):
-            self.framework = Framework("jax", None)
-            self.framework.device = next(iter(first.devices()))
-        elif backward is None:
+        self.framework = Framework.of(next(filter(is_array, inputs)))
+        if self.framework.name == "numpy" and backward is None:
             raise UsageError("NumPy has no autograd, so pass the backward kernel as backward=.")
-        else:
-            self.framework = Framework("numpy", None)
         self._forward, self._backward = forward, backward
         self.inputs = [np.array(to_numpy(x), order="K") if is_array(x) else x for x in inputs]
 
     def forward(self, inputs: Sequence[Any]) -> Any:
-        with self.framework.calling():
-            return _on_host(self._forward(*map(self._argument, inputs)))
+        return self._call(self._forward, inputs)
 
     def backward(self, grads: Sequence[Array], layout: str) -> Gradients:
-        inputs = list(map(self._argument, self.inputs))
-        upstream = [self.framework.argument(grad, placement(grad.shape, layout)).given for grad in grads]
-        with self.framework.calling():
-            if self._backward is not None:
-                found, kept = self._backward(*inputs, *upstream), self.framework.name != "jax"
-            elif self.framework.name == "torch":
-                found, kept = self._by_torch(inputs, upstream)
-            else:
-                found, kept = self._by_jax(inputs, upstream), False
-        return Gradients(_on_host([found] if is_array(found) else found), kept or layout == "contiguous")
+        count, kept = len(self.inputs), self.framework.has_buffers
 
-    def _argument(self, x: Any) -> Any:
-        if not is_array(x):
-            return x
-        return self.framework.argument(x, Placement(tuple(step // x.itemsize for step in x.strides))).given
+        def gradients(*given: Any) -> Any:
+            nonlocal kept
+            if self._backward is not None:
+                found = self._backward(*given)
+            elif self.framework.name == "torch":
+                found, kept = self._by_torch(list(given[:count]), list(given[count:]))
+            else:
+                found = self._by_jax(list(given[:count]), list(given[count:]))
+            return [found] if is_array(found) else found
+
+        return Gradients(self._call(gradients, self.inputs, grads, layout), kept or layout == "contiguous")
+
+    def _call(
+        self, kernel: Kernel, inputs: Sequence[Any], grads: Sequence[Array] = (), layout: str = ""
+    ) -> Any:
+        values = {f"input {index}": x for index, x in enumerate(inputs)}
+        laid = {name: Placement.of(x) for name, x in values.items() if is_array(x)}
+        for index, grad in enumerate(grads):
+            name = f"upstream gradient {index}"
+            values[name], laid[name] = grad, placement(grad.shape, layout)
+        launch = Launch(self.framework, values, laid)
+        out = _on_host(launch(kernel))
+        if stray := launch.stray_write():
+            raise StrayWrite(stray)
+        return out
 
     def _by_torch(self, inputs: list[Any], upstream: list[Any]) -> tuple[list[Any], bool]:
         torch = self.framework.module

@@ -22,8 +22,9 @@ from pybounds.judge.cases import gather_outputs, name_outputs
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.plan import Stimulus, stimuli
+from pybounds.probes.schedule import stimuli
 from pybounds.probes.setup import Setup
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.summary import Summary
 from pybounds.probes.trial import Call, Trial
 

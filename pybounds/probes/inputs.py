@@ -12,7 +12,7 @@ from pybounds.arrays.dtypes import dtype_name, numpy_dtype
 from pybounds.errors import UsageError
 
 LAYOUTS = ("any", "contiguous", "column_major", "channels_last")
-ROLES = ("in", "inout", "out")
+ROLES = ("in", "inout", "out", "scratch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,8 @@ class Input:
     value: Any = None
     """A number or an array that every probe passes."""
     role: str = "in"
-    """`inout` is also an output. An `out` buffer is filled with NaN, and withheld from the spec."""
+    """`inout` is also an output. An `out` buffer is filled with NaN, and withheld from the spec.
+    The kernel may overwrite a `scratch` input, which is no output."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", _checked_shape(self.shape))
@@ -54,6 +55,15 @@ class Input:
             if len(ends) != 2 or not all(isinstance(end, Real) for end in ends) or not ends[0] <= ends[1]:
                 raise UsageError(f"An input's range is (least, greatest), not {self.range!r}.")
             object.__setattr__(self, "range", tuple(map(float, ends)))
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a probe may choose its values."""
+        return self.value is None and self.role != "out"
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in ("inout", "out")
 
     def bound_shape(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(sizes[size] if isinstance(size, str) else size for size in self.shape)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from pybounds.arithmetic.formats import Format, get_format
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
-from pybounds.errors import UsageError
 from pybounds.gradients.vjp import Vjp
 from pybounds.graph.description import Description
 from pybounds.graph.evaluator import Evaluation, Step
@@ -18,52 +17,13 @@ from pybounds.graph.serialise import descriptions
 from pybounds.probes import generic, ops  # noqa: F401
 from pybounds.probes.families import DOMAINS, FAMILIES, Probe, Site
 from pybounds.probes.feeds import Feed, trace
-from pybounds.probes.layouts import VIEWS, Placement, placement, poison
 from pybounds.probes.setup import Setup
-from pybounds.probes.sizes import Binding, edges
+from pybounds.probes.sizes import Binding
+from pybounds.probes.stimulus import Stimulus as Stimulus
 from pybounds.probes.values import fit, limits
+from pybounds.running.layouts import poison
 
 _SUMS = ("matmul", "scaled_matmul", "sum")
-
-
-@dataclass(frozen=True, eq=False)
-class Stimulus:
-    """The arguments of one call."""
-
-    name: str
-    suggests: str
-    sizes: Binding
-    arrays: dict[str, Array]
-    """NumPy arrays, by argument, each of its own type."""
-    views: dict[str, Placement] = field(default_factory=dict)
-    """The arguments that are not laid out as they declare."""
-    certifies: bool = True
-    core: bool = False
-    calls: int = 1
-    """How often the kernel is called, to see whether it gives the same bits."""
-
-    @property
-    def label(self) -> str:
-        sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
-        return f"{self.name} ({sizes})" if sizes else self.name
-
-
-def stimuli(setup: Setup) -> Iterator[Stimulus]:
-    """Every probe at the sizes asked for, then the core ones at the tiles' edges. `setup` names a profile."""
-    for sizes in setup.bindings:
-        yield from Planner(setup, sizes).everything()
-    seen = list(setup.bindings)
-    smallest = {name: min(sizes[name] or 1 for sizes in seen) for name in seen[0]}
-    for sizes in edges(smallest, setup.tiles, setup.vectors):
-        if sizes in seen:
-            continue
-        seen.append(sizes)
-        try:
-            planner = Planner(setup, sizes)
-        except UsageError:
-            continue  # The spec has no result at these sizes, so no kernel needs one.
-        if all(sizes.values()) or planner.is_empty_sum:
-            yield from planner.core()
 
 
 class Planner:
@@ -76,7 +36,7 @@ class Planner:
         result, leaves = setup.expected(self.blank)
         self.roots = descriptions(result)
         self.formats = {name: _format(given.dtype) for name, given in setup.inputs.items()}
-        free = {id(leaf): name for name, leaf in leaves.items() if setup.inputs[name].value is None}
+        free = {id(leaf): name for name, leaf in leaves.items() if setup.inputs[name].is_free}
         self.free = list(free.values())
         self.sites = list(self._sites(self.roots, free, FAMILIES.keys() | DOMAINS.keys()))
         if isinstance(setup.spec, Vjp) and not all(self.formats.values()):
@@ -108,19 +68,14 @@ class Planner:
         if not any(root.size for root in self.roots):
             yield self._stimulus("empty", "a wrong shape for an empty output", generic.NORMAL, {})
             return
-        first_core = None
-        for stimulus in self._chosen():
-            first_core = first_core or (stimulus if stimulus.core else None)
-            yield stimulus
+        yield from self._chosen()
         for kind in generic.KINDS:
             floats = [name for name in self.free if self.formats[name]]
             for name in floats if kind.one_at_a_time else [""]:
                 stimulus = self._generic(kind, name)
                 if kind is generic.NORMAL:
-                    ordinary = stimulus
                     stimulus = replace(stimulus, calls=self.setup.repeats)
                 yield stimulus
-        yield from self._views(first_core or ordinary, ordinary)
 
     def ordinary(self) -> Stimulus:
         return self._generic(generic.NORMAL)
@@ -211,21 +166,6 @@ class Planner:
             else:
                 arrays[argument] = self.blank[argument]
         return Stimulus(name, suggests, self.sizes, arrays)
-
-    def _views(self, sharp: Stimulus, ordinary: Stimulus) -> Iterator[Stimulus]:
-        """All the arguments in each kind of view; then each alone, lest one be given another's strides."""
-        movable = [name for name, given in self.setup.inputs.items() if given.layout == "any" and given.shape]
-        if self.setup.framework == "jax" or not movable:
-            return
-        choices = [(sharp, view, movable, "inputs") for view in VIEWS]
-        choices += [(ordinary, "sliced", [name], name) for name in movable]
-        for base, view, names, which in choices:
-            yield replace(
-                base,
-                name=f"{view} {which}",
-                suggests='an ignored stride or offset (declare layout="contiguous" if it needs that)',
-                views={name: placement(base.arrays[name].shape, view) for name in names},
-            )
 
 
 def _format(dtype: str) -> Format | None:

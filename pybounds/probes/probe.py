@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from pybounds.arithmetic.profiles import profile_of
-from pybounds.errors import Refusal, UsageError
+from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.frameworks import Absent, Framework
-from pybounds.probes.plan import Stimulus, stimuli
 from pybounds.probes.replay import default_folder, save_failure
+from pybounds.probes.schedule import stimuli
+from pybounds.probes.session import Session
 from pybounds.probes.setup import Setup, set_up
-from pybounds.probes.summary import Summary
-from pybounds.probes.trial import Kernel, Trial, attempt
+from pybounds.probes.stimulus import Stimulus
+from pybounds.probes.trial import Kernel, Trial
 from pybounds.proofs.store import load
+from pybounds.running.frameworks import Absent, Framework
 
 Save = bool | str | PathLike[str]
 
@@ -65,10 +66,13 @@ def run(
     name: str,
     save: Save = True,
     explain: bool = True,
-    plan: Callable[[Setup], Iterable[Stimulus]] = stimuli,
+    plan: Callable[[Setup], Iterable[Stimulus]] | None = None,
+    admits: Callable[[Stimulus], bool] = lambda stimulus: True,
     review: Callable[[Trial], Trial] = lambda trial: trial,
+    least_calls: int = 1,
 ) -> Report:
-    """`review` sees each trial, and may fail it for a reason of its own."""
+    """`plan` replaces the usual probes, and the kernel sees only those that `admits` lets through.
+    `review` sees each trial, and may fail it for a reason of its own."""
     load()
     if not isinstance(save, bool | str | PathLike):
         raise UsageError(f"save is a folder, True or False, not {save!r}.")
@@ -76,16 +80,12 @@ def run(
         setup, framework = on_machine(setup)
     except Absent as absent:
         return Report(verdict=Verdict.NOT_RUN, name=name, message=str(absent))
-    summary = Summary(setup.bindings, setup.min_certified)
-    for stimulus in plan(setup):
-        try:
-            trial = attempt(kernel, setup, framework, stimulus, explain=explain)
-        except Refusal as refusal:
-            summary.refused[stimulus.label] = refusal.with_traceback(None)
-            continue
-        summary.add(review(trial))
-        if summary.failure:
+    session = Session(kernel, setup, framework, explain, admits, review, least_calls)
+    for stimulus in (plan or stimuli)(setup):
+        session.offer(stimulus)
+        if session.stopped:
             break
+    summary = session.summary
     report = summary.report(name)
     if summary.failure and save is not False:
         folder = default_folder() if save is True else Path(save)

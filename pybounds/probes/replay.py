@@ -12,10 +12,10 @@ from pybounds.arrays.convert import is_array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, numpy_dtype
 from pybounds.errors import UsageError
 from pybounds.judge.cases import SUFFIX, Case, name_outputs, write_case
-from pybounds.probes.layouts import Placement, poison
-from pybounds.probes.plan import Stimulus
 from pybounds.probes.setup import Setup
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Trial, placements
+from pybounds.running.layouts import Placement, poison
 
 _MOST_SPREAD = 2**12
 

@@ -2,24 +2,36 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic, declare
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, is_array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float, numpy_dtype
+from pybounds.arrays.target import kernel_device
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.serialise import descriptions
 from pybounds.judge.compare import checked_share
 from pybounds.probes.inputs import Input, is_size
-from pybounds.probes.sizes import Binding, by_name, requested
+from pybounds.probes.sizes import Binding, by_name, listed, requested
+from pybounds.running.layouts import Placement, like, placement
 
 FRAMEWORKS = ("numpy", "torch", "jax")
+SPECIALS = ("require", "report", "skip")
 
 _BUILD = "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """The caller's own value for an input, and its strides."""
+
+    array: Array
+    at: Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +51,20 @@ class Setup:
     repeats: int
     min_certified: float
     arithmetic: Arithmetic
+    listed: list[Binding] = field(default_factory=list)
+    """More sizes that the caller allows, which get the core probes."""
+    examples: dict[str, Example] = field(default_factory=dict)
+    specials: str = "require"
+    keep_going: bool = False
+    skip: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    max_resolution: float | None = None
+
+    def placement(self, name: str, shape: Sequence[int]) -> Placement:
+        """An input's own layout: that of its example, or else the one that it declares."""
+        if example := self.examples.get(name):
+            return like(shape, example.at, example.array.shape)
+        return placement(shape, self.inputs[name].layout)
 
     def expected(self, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Description]]:
         """The spec's result on `arrays`, and the leaves that stand for them."""
@@ -47,7 +73,8 @@ class Setup:
             for name, given in self.inputs.items()
             if given.role != "out"
         }
-        return call_spec(self.spec, list(leaves.values())), leaves
+        with kernel_device(self.device if self.framework == "torch" else None):
+            return call_spec(self.spec, list(leaves.values())), leaves
 
     def placeholders(self, sizes: Binding) -> dict[str, Array]:
         """Arrays of the right shapes and types that take no memory, but for the fixed ones."""
@@ -93,6 +120,12 @@ def set_up(
     device: Any = None,
     seed: int = 0,
     repeats: int = 3,
+    example: Sequence[Any] | Mapping[str, Any] | None = None,
+    specials: str = "require",
+    keep_going: bool = False,
+    skip: str | Sequence[str] = (),
+    only: str | Sequence[str] = (),
+    max_resolution: float | None = None,
     min_certified: float = 0.5,
     arithmetic: Arithmetic | None = None,
     **keywords: Any,
@@ -110,6 +143,10 @@ def set_up(
         raise UsageError(f'NumPy has no device {device!r}. Pass framework="torch".')
     if not is_size(seed) or not is_size(repeats) or repeats < 1:
         raise UsageError("seed must be an integer of 0 or more, and repeats one of 1 or more.")
+    if specials not in SPECIALS:
+        raise UsageError(f"specials is one of {', '.join(SPECIALS)}, not {specials!r}.")
+    if max_resolution is not None and not (isinstance(max_resolution, Real) and float(max_resolution) > 0):
+        raise UsageError(f"max_resolution is a positive number, not {max_resolution!r}.")
 
     given = [
         x if isinstance(x, Input) else Input(x)
@@ -135,12 +172,18 @@ def set_up(
     ]
     names = list(dict.fromkeys(size for x in given for size in x.shape if isinstance(size, str)))
     tiled, vectors = by_name("tiles", tiles, names, least=1), by_name("vector", vector, names, least=1)
+    named = dict(zip(_argument_names(spec, inputs, given), given, strict=True))
+    if isinstance(sizes, list | tuple):
+        first, *others = listed(sizes, names)
+        bindings = [first]
+    else:
+        bindings, others = requested(names, by_name("sizes", sizes, names, least=0), vectors | tiled), []
     return Setup(
         spec=spec,
-        inputs=dict(zip(_argument_names(spec, inputs, given), given, strict=True)),
+        inputs=named,
         dtype=dtype,
         out_dtype=out_dtype,
-        bindings=requested(names, by_name("sizes", sizes, names, least=0), vectors | tiled),
+        bindings=bindings,
         tiles=tiled,
         vectors=vectors,
         framework=framework,
@@ -149,7 +192,45 @@ def set_up(
         repeats=int(repeats),
         min_certified=checked_share(min_certified),
         arithmetic=declare(arithmetic, keywords),
+        listed=others,
+        examples=_examples(example, named, bindings[0]),
+        specials=specials,
+        keep_going=_flag("keep_going", keep_going),
+        skip=_words("skip", skip),
+        only=_words("only", only),
+        max_resolution=None if max_resolution is None else float(max_resolution),
     )
+
+
+def _flag(keyword: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{keyword} is True or False, not {value!r}.")
+    return value
+
+
+def _words(keyword: str, given: Any) -> tuple[str, ...]:
+    words = (given,) if isinstance(given, str) else () if given is None else given
+    if not isinstance(words, list | tuple | set | frozenset) or not all(isinstance(w, str) for w in words):
+        raise UsageError(f"{keyword} is a name or a list of names, not {given!r}.")
+    return tuple(sorted(set(words)))
+
+
+def _examples(given: Any, inputs: Mapping[str, Input], sizes: Binding) -> dict[str, Example]:
+    if given is None:
+        return {}
+    if isinstance(given, list | tuple) and len(given) == len(inputs):
+        given = dict(zip(inputs, given, strict=True))
+    if not isinstance(given, Mapping) or given.keys() - inputs.keys():
+        raise UsageError(f"example has an array or None for each of {', '.join(inputs)}.")
+    examples = {}
+    for name, array in given.items():
+        if array is None:
+            continue
+        dtype, shape = inputs[name].dtype, inputs[name].bound_shape(sizes)
+        if not is_array(array) or (dtype_name(array.dtype), tuple(array.shape)) != (dtype, shape):
+            raise UsageError(f"The example of {name} must be a {dtype} array of shape {shape}.")
+        examples[name] = Example(to_numpy(array).copy(), Placement.of(array))
+    return examples
 
 
 def _names(dtypes: Any) -> Any:

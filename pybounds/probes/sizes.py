@@ -41,6 +41,19 @@ def requested(
     return [dict(zip(names, chosen, strict=True)) for chosen in itertools.product(*choices)]
 
 
+def listed(bindings: Sequence[Any], names: Sequence[str]) -> list[Binding]:
+    """`sizes=` as a list, for dimensions that depend on each other."""
+    if not bindings or not all(
+        isinstance(each, Mapping) and each.keys() == set(names) and all(map(is_size, each.values()))
+        for each in bindings
+    ):
+        raise UsageError(
+            f'sizes= maps names to sizes, such as {{"K": 64}}, or is a list of such maps, each with one '
+            f"size for every dimension ({', '.join(names) or 'the inputs name none'}), not {bindings!r}."
+        )
+    return [{name: int(each[name]) for name in names} for each in bindings]
+
+
 def edges(
     base: Binding, tiles: Mapping[str, Sequence[int]], vectors: Mapping[str, Sequence[int]]
 ) -> Iterator[Binding]:

@@ -1,5 +1,6 @@
 """One verdict from many trials: a pass when none fails, and together they certify the output."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from pybounds.arrays.convert import Array
 from pybounds.errors import Refusal
 from pybounds.judge.report import Later, Report, combine
+from pybounds.judge.text import finding
 from pybounds.judge.verdict import Status, Verdict
 from pybounds.probes.sizes import Binding
 from pybounds.probes.trial import Trial, failed
@@ -36,19 +38,34 @@ class Summary:
     """The probes that have no bound, such as dense ones under a narrow accumulator."""
     unstable: list[str] = field(default_factory=list)
     failure: Trial | None = None
+    """The first."""
+    specials: str = "require"
+    max_resolution: float | None = None
+    skipped: list[str] = field(default_factory=list)
+    """The probes that the caller left out."""
+    declined: dict[str, str] = field(default_factory=dict)
+    """The probes on which the kernel raised and may, with what it raised."""
+    unavailable: dict[str, str] = field(default_factory=dict)
+    """The probes that this machine cannot run, with the reason."""
+    reported: list[Report] = field(default_factory=list)
+    """The failures of special probes, where they fail nothing."""
+    details: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
     _seen: dict[tuple[int, str], _Seen] = field(default_factory=dict)
     _ordinary: Report | None = None
 
     def add(self, trial: Trial) -> None:
         report, stimulus = trial.report, trial.stimulus
         self.unstable += [report.name] * (not trial.stable)
-        if failed(report):
-            self.failure = self.failure or trial
-            self.reports.append(report)
-            return
         # A report holds its arrays for its records, and a run has too many to keep them all.
-        self.reports.append(replace(report, _later=Later(), _parts=None))
-        if stimulus.sizes not in self.requested:
+        light = replace(report, _later=Later(), _parts=None)
+        if failed(report) and stimulus.special and self.specials != "require":
+            self.reported.append(light)
+            return
+        if failed(report) and not self.failure:
+            self.failure, light = trial, report
+        self.reports.append(light)
+        if failed(report) or stimulus.sizes not in self.requested:
             return
         if stimulus.name == "normal":
             self._ordinary = report
@@ -62,9 +79,12 @@ class Summary:
     def report(self, name: str) -> Report:
         if self.refused and not (self.failure or any(seen.certified.any() for seen in self._seen.values())):
             raise next(iter(self.refused.values()))
+        details = self._details()
         if not self.reports:
-            return Report(verdict=Verdict.UNCHECKED, name=name, message="no probe could be run")
-        details: dict[str, Any] = {"deterministic": not self.unstable, "refused_probes": list(self.refused)}
+            message, later = "no probe could be run", Later(notes=self._notes)
+            return Report(
+                verdict=Verdict.UNCHECKED, name=name, message=message, details=details, _later=later
+            )
         merged = combine(self.reports, name=name, probes=self.reports, min_certified=self.min_certified)
         if self.failure:
             found = self.failure.report
@@ -81,6 +101,7 @@ class Summary:
                 assumptions=merged.assumptions,
                 hints=suggests + found.hints,
                 details=details | found.details,
+                _later=replace(found._later, notes=self._omissions),
             )
 
         seen = self._seen.values()
@@ -92,22 +113,47 @@ class Summary:
         reasons = max(merged.unchecked, key=merged.unchecked.__getitem__, default="below_resolution")
         ordinary = merged if self._ordinary is None else self._ordinary
         sharpest = [r.resolution for r in self.reports if r and r.resolution is not None]
+        resolution = min(sharpest, default=merged.resolution)
+        message = (
+            "" if self._seen else "no probe gave an output at the sizes asked for, so nothing is certified"
+        )
+        message = (
+            "every output is empty, so nothing is certified" if message and not self.skipped else message
+        )
+        if passed and self.max_resolution is not None and (resolution or 0) > self.max_resolution:
+            passed = False
+            message = (
+                f"the sharpest probe resolves {resolution:.2g}, and max_resolution is {self.max_resolution:g}"
+            )
         return replace(
             merged,
             verdict=Verdict.PASS if passed else Verdict.UNCHECKED,
-            message="" if self._seen else "every output is empty, so nothing is certified",
+            message=message,
             total=total,
             certified=certified,
             zeros=total - live,
             certified_share=share,
             unchecked={reasons: live - certified} if live > certified else {},
-            resolution=min(sharpest, default=merged.resolution),
+            resolution=resolution,
             worst=max(self.reports, key=lambda report: report.worst_ratio).worst,
             warnings=[],
             details=details,
             _parts=ordinary._parts and _relabelled(ordinary._parts, self._shares(), self.min_certified),
             _later=replace(ordinary._later, notes=self._notes),
         )
+
+    def _details(self) -> dict[str, Any]:
+        listed = {
+            "failed_probes": [report.name for report in self.reports if failed(report)],
+            "skipped_probes": self.skipped,
+            "declined_probes": self.declined,
+            "unavailable_probes": self.unavailable,
+            "reported_specials": {
+                report.name: f"{report.verdict}: {finding(report)}" for report in self.reported
+            },
+        }
+        always = {"deterministic": not self.unstable, "refused_probes": list(self.refused)}
+        return always | {key: found for key, found in listed.items() if found} | self.details
 
     def _shares(self) -> dict[str, float]:
         names = {name for _, name in self._seen}
@@ -120,7 +166,23 @@ class Summary:
         if self.refused:
             reason = next(iter(self.refused.values()))
             notes.append(f"{len(self.refused)} more probes had no bound, and count for nothing: {reason}")
+        for why in list(self.unavailable.values())[:1]:
+            notes.append(f"Not run here: {_some(self.unavailable)}, since {why}.")
+        for message in list(self.declined.values())[:1]:
+            notes.append(f"The kernel declined {_some(self.declined)}: {message}.")
+        return notes + self.remarks + self._omissions()
+
+    def _omissions(self) -> list[str]:
+        notes = [f"Skipped on request: {_some(self.skipped)}."] * bool(self.skipped)
+        if self.reported:
+            found = _some(report.name for report in self.reported)
+            notes.append(f'Special values give wrong results in {found}. specials="require" would fail it.')
         return notes
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:4]) + (f" and {len(listed) - 4} more" if len(listed) > 4 else "")
 
 
 def _relabelled(parts: Any, shares: dict[str, float], needed: float) -> Any:

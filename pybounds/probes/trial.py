@@ -1,7 +1,6 @@
 """One call of a kernel, and the verdict on it."""
 
 import math
-import traceback
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -17,13 +16,13 @@ from pybounds.judge.cases import name_outputs
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.frameworks import Argument, Framework
-from pybounds.probes.layouts import Placement, placement
-from pybounds.probes.plan import Stimulus
 from pybounds.probes.setup import Setup
+from pybounds.probes.stimulus import Stimulus
+from pybounds.running.frameworks import Framework
+from pybounds.running.launch import Kernel as Kernel
+from pybounds.running.launch import Launch, raised
+from pybounds.running.layouts import Placement, poison
 from pybounds.running.worker_process import note
-
-Kernel = Callable[..., Any]
 
 BEFORE_CALL: ContextVar[Callable[[Setup, Stimulus], None]] = ContextVar(
     "before_call", default=lambda setup, stimulus: note(stimulus.label)
@@ -65,60 +64,65 @@ class Trial:
 
 
 def placements(setup: Setup, stimulus: Stimulus) -> dict[str, Placement]:
-    declared = {
-        name: placement(stimulus.arrays[name].shape, given.layout) for name, given in setup.inputs.items()
-    }
-    return declared | stimulus.views
+    return {
+        name: setup.placement(name, stimulus.arrays[name].shape) for name in setup.inputs
+    } | stimulus.views
+
+
+def contents(setup: Setup, stimulus: Stimulus) -> dict[str, Array]:
+    """What the kernel's arguments hold, in its order."""
+    arrays = {name: stimulus.arrays[name] for name in setup.inputs}
+    for name, unused in stimulus.unused.items():
+        arrays[name] = np.where(unused, poison((), arrays[name].dtype), arrays[name])
+    return arrays
+
+
+def launch(setup: Setup, framework: Framework, stimulus: Stimulus) -> Launch:
+    """Fresh copies of the arrays, as the kernel is to find them."""
+    laid = placements(setup, stimulus)
+    return Launch(framework, contents(setup, stimulus), laid, stimulus.memory, stimulus.aliases)
 
 
 def call(kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus, expected: Any) -> Call:
-    """Runs the kernel on fresh copies of the arrays."""
-    arguments = {
-        name: framework.argument(stimulus.arrays[name], at)
-        for name, at in placements(setup, stimulus).items()
-    }
+    return call_on(kernel, setup, stimulus, launch(setup, framework, stimulus), expected)
+
+
+def call_on(kernel: Kernel, setup: Setup, stimulus: Stimulus, arguments: Launch, expected: Any) -> Call:
     BEFORE_CALL.get()(setup, stimulus)
     try:
-        with framework.calling():
-            returned = kernel(*(argument.given for argument in arguments.values()))
-            framework.finish()
+        returned = arguments(kernel)
     except (Exception, SystemExit) as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        message = f"the kernel raised {type(error).__name__}: {error} ({place.filename}:{place.lineno})"
-        return Call(finding=Finding(Verdict.ERROR, message))
-    buffers = [argument.given for name, argument in arguments.items() if setup.inputs[name].role != "in"]
+        return Call(finding=Finding(Verdict.ERROR, raised(error)))
+    return collect(setup, arguments, returned, expected)
+
+
+def collect(setup: Setup, arguments: Launch, returned: Any, expected: Any) -> Call:
+    """What a call that has returned left behind."""
     try:
-        out = _copied(_outputs(returned, buffers, expected))
+        out = _copied(outputs(setup, arguments, returned, expected))
     except UsageError as error:
         return Call(finding=Finding(Verdict.STRUCTURAL_MISMATCH, f"the output cannot be judged. {error}"))
-    return Call(out, _stray_write(setup, arguments))
+    stray = arguments.stray_write([name for name, given in setup.inputs.items() if given.role == "in"])
+    return Call(out, Finding(Verdict.MISMATCH, stray) if stray else None)
 
 
-def _stray_write(setup: Setup, arguments: Mapping[str, Argument]) -> Finding | None:
-    for name, argument in arguments.items():
-        read_only = setup.inputs[name].role == "in"
-        if argument.changed(gaps_only=not read_only):
-            advice = f'changed its input {name} in place (declare role="inout" if it should)'
-            return Finding(Verdict.MISMATCH, f"the kernel {advice if read_only else f'wrote outside {name}'}")
-    return None
-
-
-def _outputs(returned: Any, buffers: list[Any], expected: Any) -> Any:
+def outputs(setup: Setup, arguments: Launch, returned: Any, expected: Any) -> Any:
     """The buffers, after whatever else the kernel returned."""
+    buffers = [arguments.given[name] for name, given in setup.inputs.items() if given.is_output]
     if not buffers:
         return returned
-    parts_due = expected if isinstance(expected, Mapping | tuple | list) else [expected]
-    wanted = sum(part is not None for part in parts_due)
-    outputs = buffers
+    described = expected if isinstance(expected, Mapping | tuple | list) else [expected]
+    wanted = sum(part is not None for part in described)
+    found = buffers
     if len(buffers) < wanted:
         parts = [part for part in name_outputs(returned).values() if is_array(part)]
         missing = [b for b in buffers if not any(shares_memory(native(b), native(part)) for part in parts)]
         if not missing:
             return returned
-        outputs = parts + missing
-    if isinstance(expected, Mapping) and len(outputs) == wanted:
-        return dict(zip(expected, outputs, strict=True))
-    return outputs[0] if len(outputs) == 1 and not isinstance(expected, tuple | list) else tuple(outputs)
+        found = parts + missing
+    if isinstance(expected, Mapping) and len(found) == wanted:
+        return dict(zip(expected, found, strict=True))
+    return found[0] if len(found) == 1 and not isinstance(expected, tuple | list) else tuple(found)
 
 
 def _copied(out: Any) -> Any:
@@ -147,22 +151,6 @@ def same_bits(first: Any, second: Any) -> bool:
     return True
 
 
-def attempt(
-    kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus, *, explain: bool = True
-) -> Trial:
-    """Calls the kernel and judges it. A repeat that differs is judged too."""
-    expected, _ = setup.expected(stimulus.arrays)
-    first = call(kernel, setup, framework, stimulus, expected)
-    trial = assess(setup, stimulus, expected, first, explain=explain)
-    for _ in range(stimulus.calls - 1):
-        if failed(trial.report):
-            break
-        again = call(kernel, setup, framework, stimulus, expected)
-        if again.finding or not same_bits(first.out, again.out):
-            trial = replace(assess(setup, stimulus, expected, again, explain=explain), stable=False)
-    return trial
-
-
 def failed(report: Report) -> bool:
     return report.verdict not in (Verdict.PASS, Verdict.UNCHECKED)
 
@@ -189,7 +177,7 @@ def assess(setup: Setup, stimulus: Stimulus, expected: Any, made: Call, *, expla
 
 def _wrong_dtype(setup: Setup, out: Any, expected: Any) -> Finding | None:
     declared = {} if isinstance(setup.out_dtype, str) else name_outputs(setup.out_dtype)
-    of_buffers = {given.dtype for given in setup.inputs.values() if given.role != "in"}
+    of_buffers = {given.dtype for given in setup.inputs.values() if given.is_output}
     described = name_outputs(expected)
     for name, array in name_outputs(out).items():
         wanted = declared.get(name) or (setup.out_dtype if isinstance(setup.out_dtype, str) else None)

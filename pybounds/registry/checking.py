@@ -1,19 +1,17 @@
 """Checks one registration: its citations, its probes, its claim, its risk class and its guards."""
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from pybounds.errors import Refusal
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.frameworks import Absent, Framework
-from pybounds.probes.plan import Stimulus, stimuli
 from pybounds.probes.probe import Save, on_machine, run
 from pybounds.probes.setup import Setup
-from pybounds.probes.trial import Trial, call, failed, same_bits
-from pybounds.registry.both_sides import arrays_of, probe_guards, wanted_modes
+from pybounds.probes.stimulus import Stimulus
+from pybounds.probes.trial import Trial, call, failed, launch, same_bits
+from pybounds.registry.both_sides import probe_guards, wanted_modes
 from pybounds.registry.citations import check_citations
 from pybounds.registry.claims import broken_limit, limits_of, too_narrow
 from pybounds.registry.declaration import declaration
@@ -23,6 +21,7 @@ from pybounds.registry.fast_paths import broken_rules
 from pybounds.registry.guarantees import Claim
 from pybounds.registry.modes import modes
 from pybounds.registry.scenes import Arguments
+from pybounds.running.frameworks import Absent, Framework
 
 
 def check(
@@ -58,7 +57,7 @@ def check_entry(
     except Absent as absent:
         return Report(verdict=Verdict.NOT_RUN, name=entry.name, message=str(absent), details=details)
     with modes(**wanted_modes(entry)):
-        report = checker.probe([only] if only else stimuli(checker.setup), save)
+        report = checker.probe(only, save)
     if only is None and not failed(report):
         report = checker.finish(report, save)
     report.details |= details | checker.measured()
@@ -84,24 +83,25 @@ class _Checker:
             theirs = self.replaced.setup
             self.their_framework = Framework(theirs.framework, theirs.device)
 
-    def probe(self, planned: Iterable[Stimulus], save: Save) -> Report:
-        chosen = self._admitted(planned)
+    def probe(self, only: Stimulus | None, save: Save) -> Report:
         return run(
             self.entry.function,
             self.setup,
             name=self.entry.name,
             save=save,
-            plan=lambda _: chosen,
+            plan=None if only is None else lambda _: [only],
+            admits=self._admits,
             review=self._review,
+            least_calls=2 if self.stable else 1,
         )
 
-    def _admitted(self, planned: Iterable[Stimulus]) -> Iterator[Stimulus]:
-        for stimulus in planned:
-            if self.entry.guards:
-                arguments = Arguments.of(self.setup, arrays_of(self.setup, self.framework, stimulus))
-                if not all(guard.holds(arguments) for guard in self.entry.guards):
-                    continue
-            yield replace(stimulus, calls=max(stimulus.calls, 2)) if self.stable else stimulus
+    def _admits(self, stimulus: Stimulus) -> bool:
+        if not self.entry.guards:
+            return True
+        arguments = Arguments.of(
+            self.setup, list(launch(self.setup, self.framework, stimulus).given.values())
+        )
+        return all(guard.holds(arguments) for guard in self.entry.guards)
 
     def _review(self, trial: Trial) -> Trial:
         self.exact_log.add(trial)
