@@ -38,7 +38,7 @@ def _arguments(row, setting):
 
 
 def _measures(results, declared):
-    """The total of the finite budgets, and how many are zero, are infinite, and go with a NaN or an infinity."""
+    """The total of the finite budgets, and how many are zero, infinite, and beside a special value."""
     value, budget = np.concatenate([np.reshape(enclose(x, **declared), (2, -1)) for x in results], axis=1)
     known = np.isfinite(budget)
     counts = [budget == 0, ~known, known & ~np.isfinite(value)]
