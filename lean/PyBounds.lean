@@ -16,9 +16,11 @@ import PyBounds.Bounds.Attention.Score
 import PyBounds.Bounds.Attention.Support
 import PyBounds.Bounds.Attention.Weights
 import PyBounds.Bounds.Chain
+import PyBounds.Bounds.Choice
 import PyBounds.Bounds.Convert
 import PyBounds.Bounds.Convolution.Adjoint
 import PyBounds.Bounds.Convolution.AnyOrder
+import PyBounds.Bounds.Convolution.AnyRank
 import PyBounds.Bounds.Convolution.Fold
 import PyBounds.Bounds.Differences
 import PyBounds.Bounds.Dot
@@ -26,10 +28,12 @@ import PyBounds.Bounds.Extreme
 import PyBounds.Bounds.Functions.Accuracy
 import PyBounds.Bounds.Functions.Cubic
 import PyBounds.Bounds.Functions.Elementary
+import PyBounds.Bounds.Functions.Erfc
 import PyBounds.Bounds.Functions.Gated
 import PyBounds.Bounds.Functions.Logistic
 import PyBounds.Bounds.Functions.Softplus
 import PyBounds.Bounds.Functions.Steps
+import PyBounds.Bounds.LogSum
 import PyBounds.Bounds.Mean
 import PyBounds.Bounds.Norm
 import PyBounds.Bounds.Norm.Forms
@@ -39,7 +43,9 @@ import PyBounds.Bounds.Norm.Statistics
 import PyBounds.Bounds.Norm.Welford
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Quantise
+import PyBounds.Bounds.Recurrence
 import PyBounds.Bounds.Reference
+import PyBounds.Bounds.Regroup
 import PyBounds.Bounds.Rope
 import PyBounds.Bounds.Scaled
 import PyBounds.Bounds.Selection
