@@ -5,10 +5,10 @@ import pytest
 
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.rounding import round_to, store
-from pybounds.arrays.dtypes import numpy_dtype
+from pybounds.arrays.dtypes import SUB_BYTE, numpy_dtype
 from tests.lean import run_lean
 
-NARROW = ["e4m3fn", "e5m2", "float16", "bfloat16"]
+NARROW = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e3m2", "e2m3", "e2m1", "float16", "bfloat16"]
 DIRECTIONS = {"nearest": "nearestEven", "toward_zero": "towardZero", "up": "up", "down": "down"}
 
 LEAN = """
@@ -54,7 +54,8 @@ def test_python_agrees_with_ml_dtypes_on_every_value_and_midpoint(name):
         cast = points.astype(numpy_dtype(name)).astype(np.float64)
     rounded = round_to(points, format)
     overflows = abs(rounded) > format.max_finite
-    assert np.array_equal(overflows, ~np.isfinite(cast))
+    saturated = (abs(cast) == format.max_finite) & overflows & (name in SUB_BYTE)
+    assert np.array_equal(overflows, ~np.isfinite(cast) | saturated)
     assert np.array_equal(rounded[~overflows], cast[~overflows])
     assert np.array_equal(store(points, format).astype(np.float64), cast, equal_nan=True)
 

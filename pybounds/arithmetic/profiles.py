@@ -55,6 +55,8 @@ class Profile:
     """The devices that pick this profile by themselves."""
     accuracies: tuple[FunctionAccuracy, ...] = ()
     """Rows of its own, which replace that table's for the same function, format and `math`."""
+    max_drops_nan: bool = False
+    """A maximum or a minimum may ignore a NaN, as `fmax` does."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and isinstance(self.source, str) and self.source):
@@ -78,6 +80,7 @@ def _format_names(formats: tuple[str, ...] | str) -> tuple[str, ...]:
 
 
 _HALF, _FP8, _TF32 = ("float16", "bfloat16"), ("e4m3fn", "e5m2"), ("tf32",)
+_FNUZ = ("e4m3fnuz", "e5m2fnuz")
 _MODELS = "Khattak and Mikaitis, arXiv 2512.07004; MMA-Sim, arXiv 2511.10909"
 
 
@@ -117,11 +120,18 @@ PROFILES = {
         Profile(
             "amd-cdna3",
             _MODELS,
-            units=(MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FP8, 16, 24)),
+            units=(MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FNUZ + _FP8, 16, 24)),
             functions="amd",
             architectures=("gfx942",),
         ),
-        Profile("webgpu", "WGSL, Floating Point Evaluation", ftz=True, directed=True, functions="webgpu"),
+        Profile(
+            "webgpu",
+            "WGSL, Floating Point Evaluation",
+            ftz=True,
+            directed=True,
+            functions="webgpu",
+            max_drops_nan=True,
+        ),
     ]
 }
 

@@ -46,4 +46,7 @@ def store(x: Array, format: Format, direction: Direction = "nearest") -> Array:
     """A NumPy array of `format`'s own dtype, made with one rounding."""
     with np.errstate(all="ignore"):
         rounded = round_to(np.asarray(x, np.float64), format, direction)
+        if format.name == "e8m0":
+            # It has no sign and no zero. This is what torch's conversion does with them.
+            rounded = np.maximum(abs(rounded), format.min_normal)
         return np.asarray(rounded).astype(numpy_dtype("float32" if format.name == "tf32" else format.name))

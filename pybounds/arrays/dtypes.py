@@ -15,7 +15,15 @@ _FLOATS = {
     "bfloat16": (ml_dtypes.bfloat16, "bf16 bfp16"),
     "e4m3fn": (ml_dtypes.float8_e4m3fn, "float8_e4m3fn e4m3 fp8_e4m3 fp8_e4m3fn f8_e4m3 f8e4m3 fp8e4m3"),
     "e5m2": (ml_dtypes.float8_e5m2, "float8_e5m2 fp8_e5m2 f8_e5m2 f8e5m2 fp8e5m2"),
+    "e4m3fnuz": (ml_dtypes.float8_e4m3fnuz, "float8_e4m3fnuz fp8_e4m3fnuz f8_e4m3fnuz"),
+    "e5m2fnuz": (ml_dtypes.float8_e5m2fnuz, "float8_e5m2fnuz fp8_e5m2fnuz f8_e5m2fnuz"),
+    "e8m0": (ml_dtypes.float8_e8m0fnu, "float8_e8m0fnu e8m0fnu ue8m0 f8_e8m0"),
+    "e3m2": (ml_dtypes.float6_e3m2fn, "float6_e3m2fn e3m2fn fp6_e3m2"),
+    "e2m3": (ml_dtypes.float6_e2m3fn, "float6_e2m3fn e2m3fn fp6_e2m3"),
+    "e2m1": (ml_dtypes.float4_e2m1fn, "float4_e2m1fn e2m1fn fp4_e2m1 fp4"),
 }
+SUB_BYTE = ("e3m2", "e2m3", "e2m1")
+"""The formats of fewer than eight bits. None has a NaN, and an array gives each element a byte."""
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 NUMPY: dict[str, np.dtype[Any]] = {
@@ -43,6 +51,11 @@ def dtype_name(dtype: Any) -> str:
             name = None if found is None else _BY_DTYPE.get(found if found.isnative else found.newbyteorder())
         except (TypeError, ValueError):
             name = None
+    if name is None and str(dtype).endswith("e2m1fn_x2"):
+        raise UsageError(
+            f"{dtype} packs two values in a byte. Pass `x.view(torch.uint8)`, and describe the values with "
+            'pybounds.unpack(x, "e2m1").'
+        )
     if name is None:
         known = ", ".join([*_FLOATS, "tf32"])
         raise UsageError(
@@ -65,4 +78,6 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 def torch_dtype(dtype: Any) -> Any:
     import torch
 
-    return getattr(torch, numpy_dtype(dtype).name)
+    if not hasattr(torch, name := numpy_dtype(dtype).name):
+        raise UsageError(f"torch has no type for {name}. Pass packed bytes, and use pybounds.unpack.")
+    return getattr(torch, name)

@@ -9,11 +9,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from pybounds.arrays.dtypes import numpy_dtype
+from pybounds.arrays.dtypes import SUB_BYTE, numpy_dtype
 from pybounds.errors import UsageError
 from pybounds.files.atomic import write_atomically
 
 Tensors = dict[str, np.ndarray[Any, Any]]
+
+_UNPACKED = "pybounds.dtype."
+"""Safetensors packs the formats below a byte, so those are saved as bytes, and typed by this metadata key."""
 
 
 def read(path: Path) -> tuple[Tensors, dict[str, str]]:
@@ -31,10 +34,18 @@ def read(path: Path) -> tuple[Tensors, dict[str, str]]:
     for name, entry in header.items():
         begin, end = entry["data_offsets"]
         data = content[start + begin : start + end]
-        tensors[name] = data.view(numpy_dtype(entry["dtype"])).reshape(entry["shape"])
+        stored = data.view(numpy_dtype(entry["dtype"])).reshape(entry["shape"])
+        unpacked = metadata.pop(_UNPACKED + name, None)
+        typed = unpacked in SUB_BYTE and stored.dtype == np.uint8
+        tensors[name] = stored.view(numpy_dtype(unpacked)) if typed else stored
     return tensors, metadata
 
 
 def write(path: Path, tensors: Mapping[str, Any], metadata: Mapping[str, str]) -> None:
     dense = {name: np.array(array, order="C") for name, array in tensors.items()}
-    write_atomically(path, safetensors.numpy.save(dense, metadata=dict(metadata)))
+    entries = dict(metadata)
+    for name, array in dense.items():
+        for format in SUB_BYTE:
+            if array.dtype == numpy_dtype(format):
+                dense[name], entries[_UNPACKED + name] = array.view(np.uint8), format
+    write_atomically(path, safetensors.numpy.save(dense, metadata=entries))

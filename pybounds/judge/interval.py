@@ -8,6 +8,7 @@ from typing import Any
 from pybounds.arithmetic.formats import Format
 from pybounds.arithmetic.rounding import round_to, ulp
 from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import SUB_BYTE
 from pybounds.graph.enclosure import Enclosure
 from pybounds.judge.verdict import Status
 
@@ -56,6 +57,9 @@ def examine(actual: Array, enclosure: Enclosure, store: Store, xp: Any) -> Eleme
     exact = enclosure.value
     budget = xp.zeros_like(exact) + enclosure.budget
     unknown, finite = xp.isinf(budget), xp.isfinite(exact)
+    if store.format and store.format.name in SUB_BYTE:
+        # With no code for a NaN, converters leave whatever they like.
+        unknown = unknown | xp.isnan(exact)
     low, high, flushable = _ends(exact, budget, store, xp)
     low, high = xp.where(unknown, -math.inf, low), xp.where(unknown, math.inf, high)
 
