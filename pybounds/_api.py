@@ -15,6 +15,7 @@ from pybounds.judge.compare import compare as compare
 from pybounds.judge.report import Report as Report
 from pybounds.judge.verdict import Status as Status
 from pybounds.judge.verdict import Verdict as Verdict
+from pybounds.opchecking import opcheck as opcheck
 from pybounds.ops.attention.spec import attention as attention
 from pybounds.ops.casts import cast as cast
 from pybounds.ops.convolution.functions import conv1d as conv1d

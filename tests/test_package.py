@@ -25,6 +25,7 @@ LAYERS = [
     ["judge"],
     ["running"],
     ["pytorch", "probes"],
+    ["opchecking"],
     ["differences", "registry"],
     ["cli", "pytest_plugin"],
 ]

@@ -1,0 +1,96 @@
+"""What the reference does to the example: its outputs, its in-place updates, and the specs of both passes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pybounds.errors import UsageError
+from pybounds.gradients.vjp import Vjp
+from pybounds.opchecking.arguments import Arguments, tensors_of
+from pybounds.opchecking.modules import lent, module_of, own_buffers
+
+
+class Flat(torch.nn.Module):  # type: ignore[misc]
+    """The reference as a function of the call's tensors. It returns its results, then what it updated."""
+
+    def __init__(self, reference: Callable[..., Any], arguments: Arguments) -> None:
+        super().__init__()
+        module = module_of(reference)
+        self.reference = reference if module is None else module
+        self.arguments = arguments
+        self.updated: list[int] = []
+
+    def forward(self, *tensors: Any) -> Any:
+        results = tensors_of(self.arguments.call(self.reference, tensors))
+        return (*results.values(), *(tensors[at] for at in self.updated))
+
+
+@dataclass(frozen=True, eq=False)
+class Behaviour:
+    results: dict[str, Any]
+    """The tensors that the reference returned, by name."""
+    updated: list[int]
+    """The positions of the tensors that it changed in place."""
+    updated_buffers: list[str]
+
+
+def observe(flat: Flat, tensors: list[Any], differentiated: Sequence[int]) -> Behaviour:
+    """Runs the reference once, on `tensors`, and leaves its module as it was."""
+    with torch.enable_grad():
+        tensors[:] = [
+            x.requires_grad_().clone() if at in differentiated else x for at, x in enumerate(tensors)
+        ]
+    versions = [tensor._version for tensor in tensors]
+    parameters = [
+        (x, x.detach().clone(), at in differentiated) for at, x in enumerate(flat.parameters(), len(tensors))
+    ]
+    try:
+        with own_buffers(flat, {}) as changed, lent(parameters), torch.enable_grad():
+            results = tensors_of(flat.arguments.call(flat.reference, tensors))
+    except Exception as error:
+        raise UsageError(f"The reference raised {type(error).__name__} on the example: {error}") from error
+    updated = [at for at, tensor in enumerate(tensors) if tensor._version != versions[at]]
+    if not (results or updated) or not all(map(torch.is_tensor, results.values())):
+        raise UsageError(
+            "The reference must return a torch tensor, or a tuple, list or dict of them, or update an "
+            "argument in place."
+        )
+    return Behaviour(results, updated, [name.removeprefix("reference.") for name in changed])
+
+
+def named(outputs: Mapping[str, Any]) -> Any:
+    """A result alone stays bare, so that reports call it `out`."""
+    return outputs[""] if list(outputs) == [""] else {name or "result": x for name, x in outputs.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """The spec that gives the outputs at `positions`, in a tuple."""
+
+    traced: Callable[..., Any]
+    positions: tuple[int, ...]
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        described = self.traced(*inputs)
+        return tuple(described[at] for at in self.positions)
+
+
+@dataclass(frozen=True, eq=False)
+class Forward:
+    traced: Callable[..., Any]
+    names: tuple[str, ...]
+
+    def __call__(self, *inputs: Any) -> Any:
+        return named(dict(zip(self.names, self.traced(*inputs), strict=True)))
+
+
+@dataclass(frozen=True)
+class Backward(Vjp):
+    """Gives the gradients by name, so that a report says which is wrong."""
+
+    names: tuple[str, ...]
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return dict(zip(self.names, super().__call__(*arguments, **options), strict=True))
