@@ -30,4 +30,4 @@ def command(registry):
 
     from pybounds.cli import main
 
-    return lambda *words: CliRunner().invoke(main, list(map(str, words)))
+    return lambda *words: CliRunner().invoke(main, list(map(str, words)), env={"PYBOUNDS_JOBS": "0"})

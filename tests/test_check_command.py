@@ -16,7 +16,9 @@ import torch
 import pybounds as pb
 from pybounds.files import safetensor
 from pybounds.probes import frameworks
-from pybounds.registry import receipts
+from pybounds.registry import installed, receipts
+from pybounds.registry.loading import Loaded
+from pybounds.registry.sources import Loads
 from tests.recordings import h100_case
 
 ROOT = Path(__file__).parents[1]
@@ -212,7 +214,7 @@ def test_a_receipt_depends_on_imports_theorems_and_libraries(
         patched.setattr(receipts, "_theorem_digest", lambda proofs, name: "0" * 64)
         assert "theorems.PyBounds.dot_any_order changed" in complaint()
     with monkeypatch.context() as patched:
-        patched.setattr(receipts.metadata, "version", lambda name: "99")
+        patched.setattr(installed.metadata, "version", lambda name: "99")
         assert "libraries.torch" in complaint()
     assert not complaint()
     Path("tile_sizes.py").write_text("TILE = 8\n")
@@ -234,9 +236,9 @@ def test_parallel_writes_leave_one_whole_receipt(project, command, tmp_path):
     project("good")
     command("lint")
     (entry,) = pb.kernels()
-    report = pb.check(entry)
+    report, loaded = pb.check(entry), Loaded(tmp_path, Loads([tmp_path]))
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: receipts.write_receipt(tmp_path / "r", entry, report), range(8)))
+        list(pool.map(lambda _: receipts.write_receipt(tmp_path / "r", entry, report, loaded), range(8)))
     (path,) = (tmp_path / "r").iterdir()
     assert receipts.read_receipt(path)["verdict"] == "pass"
 

@@ -81,7 +81,7 @@ def compare(
             report.measure()
     if not output.as_json:
         for key, tensor in tensors.items():
-            click.echo(f"read {key} as {tensor.how}")
+            results.echo(f"read {key} as {tensor.how}")
         click.echo()
     results.publish([report], [], output, table=False)
     sys.exit(results.exit_status([report]))

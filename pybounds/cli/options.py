@@ -10,6 +10,7 @@ import click
 
 from pybounds.arithmetic.declared import CHOICES, KEYWORDS, declare
 from pybounds.errors import UsageError
+from pybounds.running.workers import TIMEOUT, Workers
 
 _ARITHMETIC = [
     click.option("--profile", metavar="NAME", help="The hardware: ieee, cpu, nvidia-sm90, webgpu, …"),
@@ -42,6 +43,32 @@ def arithmetic_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_ARITHMETIC):
         decorated = option(decorated)
     return decorated
+
+
+def worker_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--jobs` and `--timeout`, and passes them to `command` as `workers`, which it must close."""
+
+    @click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(min=0),
+        default=1,
+        envvar="PYBOUNDS_JOBS",
+        metavar="N",
+        help="Worker processes; 1 by default. 0 stays in this process, for a debugger.",
+    )
+    @click.option(
+        "--timeout",
+        type=click.FloatRange(min=0, min_open=True),
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help=f"The most that one probe may take in a worker; {TIMEOUT:g} by default.",
+    )
+    @functools.wraps(command)
+    def gathered(jobs: int, timeout: float, **options: Any) -> None:
+        command(workers=Workers(jobs, timeout), **options)
+
+    return gathered
 
 
 def assignments(words: Iterable[str]) -> dict[str, str]:

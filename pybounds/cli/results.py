@@ -16,12 +16,13 @@ import click
 
 from pybounds.cli import EXIT_FAILED, EXIT_REFUSED, EXIT_UNCHECKED, EXIT_USAGE
 from pybounds.cli.page import page
-from pybounds.errors import UsageError
+from pybounds.errors import UsageError, printable
 from pybounds.files.atomic import write_atomically
 from pybounds.judge.report import Report
 from pybounds.judge.text import WIDTH, figures
 from pybounds.judge.verdict import Verdict
 from pybounds.registry.jobs import excused
+from pybounds.running.worker_process import exits_loudly, flush_output
 
 SCHEMA = 1
 
@@ -54,24 +55,40 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def publish(
-    reports: Sequence[Report], problems: Sequence[str], output: Output, *, table: bool = True
+    reports: Sequence[Report],
+    problems: Sequence[str],
+    output: Output,
+    *,
+    table: bool = True,
+    notices: Sequence[str] = (),
 ) -> None:
     if output.as_json:
-        _print_json(reports, problems)
+        _print_json(reports, problems, notices)
     elif reports:
         if table:
             _print_table(reports, verbose=output.verbose)
         else:
-            click.echo("\n\n".join(map(str, reports)))
+            echo("\n\n".join(map(str, reports)))
         for report in reports if output.errors else ():
             _print_errors(report)
-    for problem in problems:
-        click.echo(f"Error: {problem}", err=True)
+    print_remarks(notices, problems)
     if output.html:
         try:
             write_atomically(output.html, page(reports, problems).encode(errors="replace"))
         except OSError as error:
             raise UsageError(f"{output.html} cannot be written: {error}.") from None
+
+
+def echo(text: str = "", *, err: bool = False, nl: bool = True) -> None:
+    """For text that holds users' own, such as names and messages."""
+    click.echo(printable(text, lines=True), err=err, nl=nl)
+
+
+def print_remarks(notices: Sequence[str], problems: Sequence[str]) -> None:
+    for notice in notices:
+        echo(f"{notice}.", err=True)
+    for problem in problems:
+        echo(f"Error: {problem}", err=True)
 
 
 def exit_status(
@@ -85,28 +102,28 @@ def exit_status(
     return min(statuses + [EXIT_USAGE] * bool(problems or not reports), default=0)
 
 
-def _print_json(reports: Sequence[Report], problems: Sequence[str] = ()) -> None:
+def _print_json(reports: Sequence[Report], problems: Sequence[str], notices: Sequence[str] = ()) -> None:
     results = [report.to_dict() for report in reports]
-    click.echo(
-        json.dumps({"schema": SCHEMA, "results": results, "problems": problems}, indent=1, allow_nan=False)
-    )
+    data = {"schema": SCHEMA, "results": results, "problems": problems, "notices": notices}
+    click.echo(json.dumps(data, indent=1, allow_nan=False))
 
 
 def _print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
     """One line for each result, then the whole report of each that did not pass."""
     verdicts = max(len("verdict"), *(len(report.verdict) for report in reports))
-    names = min(max(len("name"), *(len(report.name) for report in reports)), WIDTH - verdicts - 26)
+    names = min(max(len("name"), *(len(printable(report.name)) for report in reports)), WIDTH - verdicts - 26)
     click.echo(f"{'name':<{names}}  {'verdict':<{verdicts}}  worst ratio  certified")
     for report in reports:
-        name = report.name if len(report.name) <= names else "..." + report.name[3 - names :]
+        name = printable(report.name)
+        name = name if len(name) <= names else "..." + name[3 - names :]
         verdict = click.style(f"{report.verdict:<{verdicts}}", fg=_COLOURS.get(report.verdict, "red"))
         ratio, share = figures(report)
         click.echo(f"{name:<{names}}  {verdict}  {ratio:>11}  {share:>9}")
     for report in reports:
         if verbose or not report or report.warnings or (len(reports) == 1 and report.notes):
-            click.echo(f"\n{report}")
+            echo(f"\n{report}")
         if verbose:
-            click.echo("".join(f"{line}\n" for line in _promises(report)), nl=False)
+            echo("".join(f"{line}\n" for line in _promises(report)), nl=False)
     counts = Counter(report.verdict for report in reports)
     click.echo(
         "\n" + ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict])
@@ -134,8 +151,8 @@ def _promises(report: Report) -> Iterator[str]:
 
 def _print_errors(report: Report) -> None:
     for measured in filter(None, map(report.details.get, ("errors", "errors_against_replaced"))):
-        click.echo(f"\nMeasured error of {report.name}, against {measured.get('against', 'exact')}")
-        click.echo("\n".join(_error_lines(measured)))
+        echo(f"\nMeasured error of {report.name}, against {measured.get('against', 'exact')}")
+        echo("\n".join(_error_lines(measured)))
     for part in report.parts:
         _print_errors(part)
 
@@ -191,10 +208,10 @@ def output_to_stderr() -> Iterator[None]:
         saved = os.dup(target)
         os.dup2(source, target)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), exits_loudly():
             yield
     finally:
         if saved is not None:
-            sys.stdout.flush()
+            flush_output()
             os.dup2(saved, target)
             os.close(saved)

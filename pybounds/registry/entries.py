@@ -1,6 +1,7 @@
 """The `kernel` decorator, and the list of what it has registered."""
 
 import inspect
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -50,8 +51,10 @@ class Registration:
     sources: tuple[Path, ...]
     file: Path
     """Where it was registered."""
+    importers: tuple[Path, ...]
+    """The files whose import registered it, innermost first. A shared decorator's file is not one."""
     scope: dict[str, Any]
-    """The globals of that file. New ones show that it has been imported again."""
+    """The globals of the first of those. New ones show that it has been imported again."""
 
     def __repr__(self) -> str:
         return f"<registration of {self.name}>"
@@ -93,8 +96,8 @@ def kernel(
     options are those of `probe`.
     """
     frame = inspect.currentframe()
-    scope = frame.f_back.f_globals if frame and frame.f_back else {}
-    file = Path(scope.get("__file__") or "<interactive>").resolve()
+    caller = frame.f_back.f_globals if frame and frame.f_back else {}
+    file = _file_of(caller)
     if risk is not None and risk not in list(Risk):
         raise UsageError(f"risk is one of {', '.join(Risk)}, not {risk!r}.")
     cited = _listed(theorems)
@@ -117,7 +120,9 @@ def kernel(
     def register(function: K) -> K:
         if not callable(function):
             raise UsageError(f"A kernel is a function, not {type(function).__name__}.")
-        REGISTERED[:] = [entry for entry in REGISTERED if entry.file != file or entry.scope is scope]
+        scopes = _importing() or [caller]
+        importers, scope = tuple(map(_file_of, scopes)), scopes[0]
+        REGISTERED[:] = [e for e in REGISTERED if e.scope is scope or e.importers[0] != importers[0]]
         for setup in setups:
             label = name or _spelt(function)
             again = name is None and any(
@@ -137,6 +142,7 @@ def kernel(
                 approval=approval,
                 sources=tuple(file.parent / source for source in files),
                 file=file,
+                importers=importers,
                 scope=scope,
             )
             REGISTERED.append(entry)
@@ -191,6 +197,21 @@ def portable(setup: Setup) -> Setup:
         return setup
     profile = cpu_profile(setup.framework) if (setup.device or "cpu") == "cpu" else "ieee"
     return replace(setup, arithmetic=replace(setup.arithmetic, profile=profile))
+
+
+def _importing() -> list[dict[str, Any]]:
+    """The globals of each module that is being imported now, innermost first."""
+    frames = (
+        frame
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+        if frame.f_code.co_name == "<module>"
+    )
+    scopes = (frame.f_globals for frame in frames if "__file__" in frame.f_globals)
+    return [scope for scope in scopes if scope.get("__name__") != "__main__"]
+
+
+def _file_of(scope: Mapping[str, Any]) -> Path:
+    return Path(scope.get("__file__") or "<interactive>").resolve()
 
 
 def _listed(given: Any) -> tuple[Any, ...]:

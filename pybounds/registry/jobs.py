@@ -1,8 +1,8 @@
-"""Turns paths into things to check, and checks each so that one's trouble does not stop the others."""
+"""The things that a run checks. Each can be sent to a worker, and keeps its trouble to itself."""
 
 import fnmatch
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,17 +10,17 @@ from pathlib import Path
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.errors import Refusal, UsageError
-from pybounds.judge.cases import SUFFIX, read_case
+from pybounds.judge.cases import read_case
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.folder import MANIFEST, is_probe_folder, judge_folder
-from pybounds.probes.frameworks import Absent
+from pybounds.probes.folder import judge_folder
 from pybounds.probes.probe import Save
 from pybounds.probes.replay import as_stimulus
 from pybounds.registry import receipts
 from pybounds.registry.checking import check_entry
+from pybounds.registry.crashes import Calling, noting_calls, save_call
 from pybounds.registry.entries import Registration, admitted
-from pybounds.registry.project import load_kernels, registers_kernels
+from pybounds.registry.loading import Address, Library, Loaded, load
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,15 @@ class Options:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     """Overrides what a case file declares."""
     min_certified: float | None = None
+    pictures: bool = False
+    """Draw each output's picture while its arrays are at hand."""
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
     work: Callable[[], Report]
+    kernel: "KernelCheck | None" = None
 
     def run(self) -> Report:
         """A refusal becomes a verdict. Unreadable input raises `UsageError`."""
@@ -50,79 +53,82 @@ class Job:
         return report
 
 
-@dataclass
-class Found:
-    kernels: list[Registration] = field(default_factory=list)
-    cases: list[Path] = field(default_factory=list)
-    unloaded: list[Report] = field(default_factory=list)
-    """Python files that need an absent framework, or a proof that is refused."""
-    problems: list[str] = field(default_factory=list)
+@dataclass(frozen=True)
+class KernelCheck:
+    """The check of one registration, in whichever process runs it."""
+
+    library: Library
+    address: Address
+    options: Options
+
+    def job(self) -> Job:
+        return Job(self.address.name, self.run, self)
+
+    def run(self) -> Report:
+        return check_loaded(*self._found(), self.options)
+
+    def run_on(self, case: Path) -> Report:
+        _, entry = self._found()
+        stimulus = as_stimulus(read_case(case), admitted(entry), str(case))
+        return _drawn(check_entry(entry, only=stimulus, save=False), self.options)
+
+    def fits(self, case: Path) -> bool:
+        with suppress(UsageError, Refusal):
+            as_stimulus(read_case(case), self._found()[1].setup, str(case))
+            return True
+        return False
+
+    def save_crash(self, calling: Calling, message: str) -> str | None:
+        _, entry = self._found()
+        check = partial(check_entry, entry, seed=self.options.seed, save=False)
+        return save_call(check, calling, entry.name, message, self.options.save)
+
+    def record_crash(self, report: Report) -> Report:
+        return _with_receipts(*self._found(), report, self.options)
+
+    def _found(self) -> tuple[Loaded, Registration]:
+        loaded = load(self.library)
+        if self.address not in loaded.entries:
+            raise UsageError(f"{self.address.name} was not registered when its file was imported again.")
+        return loaded, loaded.entries[self.address]
 
 
-def find(paths: Sequence[Path]) -> Found:
-    found = Found()
-    for path in dict.fromkeys(file for given in paths for file in _files(given, found)):
-        if path.suffix != ".py":
-            found.cases.append(path)
-            continue
-        try:
-            found.kernels += [entry for entry in load_kernels(path) if entry not in found.kernels]
-        except (Absent, Refusal) as reason:
-            verdict = Verdict.NOT_RUN if isinstance(reason, Absent) else Verdict.REFUSED
-            found.unloaded.append(Report(verdict=verdict, name=str(path), message=str(reason)))
-        except UsageError as error:
-            found.problems.append(str(error))
-    return found
-
-
-def _files(path: Path, found: Found) -> Iterator[Path]:
-    """The Python files, the case files and the folders of probes at or under `path`."""
-    if not path.exists():
-        found.problems.append(f"{path} does not exist.")
-    elif not path.is_dir():
-        yield path.parent if path.name == MANIFEST else path
-    elif is_probe_folder(path):
-        yield path
-    else:
-        for entry in sorted(path.iterdir()):
-            if entry.name.startswith(".") or entry.name == "site-packages":
-                continue
-            if entry.is_dir():
-                yield from () if entry.is_symlink() else _files(entry, found)
-            elif entry.suffix == SUFFIX or (entry.suffix == ".py" and registers_kernels(entry)):
-                yield entry
-
-
-def kernel_job(entry: Registration, options: Options) -> Job:
-    def work() -> Report:
-        checked = entry
-        if options.min_certified is not None and options.min_certified > entry.setup.min_certified:
-            checked = replace(entry, setup=replace(entry.setup, min_certified=options.min_certified))
+def check_loaded(loaded: Loaded, entry: Registration, options: Options) -> Report:
+    checked = entry
+    if options.min_certified is not None and options.min_certified > entry.setup.min_certified:
+        checked = replace(entry, setup=replace(entry.setup, min_certified=options.min_certified))
+    with loaded.watching(), noting_calls():
         report = check_entry(checked, seed=options.seed, errors=options.errors, save=options.save)
-        if options.receipts and report.verdict == Verdict.NOT_RUN:
-            fresh, why = receipts.standing(options.receipts, entry)
-            report.details["fresh_receipt"] = fresh
-            report.message += f"; {why}"
-        elif options.receipts and options.write_receipts:
-            try:
-                report.details["receipt"] = str(receipts.write_receipt(options.receipts, entry, report))
-            except OSError as error:
-                raise UsageError(f"The receipt for {entry.name} cannot be written: {error}.") from None
+    return _with_receipts(loaded, entry, _drawn(report, options), options)
+
+
+def _with_receipts(loaded: Loaded, entry: Registration, report: Report, options: Options) -> Report:
+    if options.receipts is None:
         return report
+    standing = receipts.standing(options.receipts, entry, loaded)
+    if report.verdict == Verdict.NOT_RUN:
+        report.details["fresh_receipt"] = standing.verdict == Verdict.PASS
+        report.message += f"; {standing.why}"
+        report.verdict = standing.verdict if standing.verdict and standing.failed else report.verdict
+    elif standing.failed and report.verdict in (Verdict.PASS, Verdict.UNCHECKED):
+        report.message = f"nothing failed in this run, but {standing.why}"
+        report.verdict = standing.verdict or report.verdict
+    elif options.write_receipts:
+        try:
+            report.details["receipt"] = str(receipts.write_receipt(options.receipts, entry, report, loaded))
+        except OSError as error:
+            report.details["receipt_error"] = f"The receipt for {entry.name} cannot be written: {error}."
+    return report
 
-    return Job(entry.name, work)
 
-
-def case_job(path: Path, options: Options, entry: Registration | None = None) -> Job:
-    """Judges the recorded output; with `entry`, runs that kernel on the case's inputs instead."""
-    if entry is None and path.is_dir():
-        return Job(str(path), partial(judge_folder, path, options.arithmetic, options.min_certified))
-    if entry is None:
-        return Job(str(path), partial(_judge_case, path, options))
-    return Job(f"{entry.name} on {path}", partial(_rerun, path, options, entry))
+def case_job(path: Path, options: Options) -> Job:
+    """Judges the output that a case file, or a folder of probes, has recorded."""
+    return Job(str(path), partial(_judge_case, path, options))
 
 
 def _judge_case(path: Path, options: Options) -> Report:
+    if path.is_dir():
+        return _drawn(judge_folder(path, options.arithmetic, options.min_certified), options)
     share = {} if options.min_certified is None else {"min_certified": options.min_certified}
     try:
         case = read_case(path)
@@ -135,11 +141,13 @@ def _judge_case(path: Path, options: Options) -> Report:
         report.hints.insert(
             0, f"A failure of the probe {case.notes.get('probe')} suggests {case.notes['suggests']}."
         )
+    return _drawn(report, options)
+
+
+def _drawn(report: Report, options: Options) -> Report:
+    for part in (report.parts or [report]) if options.pictures else ():
+        part.picture()
     return report
-
-
-def _rerun(path: Path, options: Options, entry: Registration) -> Report:
-    return check_entry(entry, only=as_stimulus(read_case(path), admitted(entry), str(path)), save=False)
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
@@ -149,12 +157,3 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 def excused(report: Report, *, allow_not_run: bool) -> bool:
     """Whether a kernel that was not run may still let the run succeed."""
     return report.verdict == Verdict.NOT_RUN and (allow_not_run or bool(report.details.get("fresh_receipt")))
-
-
-def fitting(entries: Sequence[Registration], path: Path) -> Sequence[Registration]:
-    """Of one kernel's registrations for several dtypes, the one that a case file is for."""
-    for entry in entries if len(entries) > 1 else ():
-        with suppress(UsageError, Refusal):
-            as_stimulus(read_case(path), entry.setup, str(path))
-            return [entry]
-    return entries[:1]

@@ -3,19 +3,18 @@
 import glob
 import importlib
 import importlib.util
-import re
 import sys
 import tomllib
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pybounds.errors import Refusal, UsageError
 from pybounds.probes.frameworks import Absent
 from pybounds.registry.declaration import digest
-from pybounds.registry.entries import REGISTERED, Registration
+from pybounds.registry.entries import Registration
 
-_FRAMEWORKS = {"torch", "triton", "jax", "jaxlib", "cupy"}
+FRAMEWORKS = {"torch", "triton", "jax", "jaxlib", "cupy"}
 _SETTINGS = {"kernels": list, "receipts": str, "require-bit-stable-cpu": bool}
 
 
@@ -25,6 +24,9 @@ class Project:
     """What `pybounds check` checks when it is given no path."""
     receipts: Path | None = None
     require_bit_stable_cpu: bool = False
+    root: Path = field(default_factory=Path.cwd)
+    matched: frozenset[Path] = frozenset()
+    """Those of `kernels` that only a wildcard named."""
 
 
 def find_project(start: Path) -> Project:
@@ -58,39 +60,26 @@ def _project(path: Path, settings: object) -> Project:
     assert isinstance(patterns, list)
     # A pattern that matches nothing stays as it is, to be reported as a missing file.
     found = (sorted(glob.glob(str(p), root_dir=path.parent, recursive=True)) or [str(p)] for p in patterns)
+    kernels = tuple(path.parent / name for names in found for name in names)
     return Project(
-        tuple(path.parent / name for names in found for name in names),
+        kernels,
         path.parent / str(receipts) if receipts else None,
         bool(settings.get("require-bit-stable-cpu")),
+        path.parent,
+        frozenset(kernels) - {path.parent / str(pattern) for pattern in patterns},
     )
 
 
-def registers_kernels(path: Path) -> bool:
-    """Whether a file that was only found in a folder is worth importing."""
-    text = path.read_text("utf-8", errors="replace")
-    return "pybounds" in text and re.search(r"(?<!def )\bkernel\(", text) is not None
-
-
-def load_kernels(path: Path) -> list[Registration]:
-    """Imports a Python file, and gives the kernels that it registers or imports.
-
-    Raises `Absent` if it needs a framework that is not installed.
-    """
-    path, before = path.resolve(), list(REGISTERED)
-    namespace = import_file(path)
-    return [entry for entry in REGISTERED if entry not in before or belongs_to(entry, path, namespace)]
-
-
 def import_file(path: Path) -> dict[str, object]:
-    """Runs a user's Python file, and gives its globals."""
+    """Runs a user's Python file, and gives its globals. Raises `Absent` if its framework is not installed."""
     path = path.resolve()
     try:
         return _import(path)
-    except Refusal:
+    except (Refusal, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] in _FRAMEWORKS:
-            raise Absent(f"{error.name} is not installed") from None
+    except BaseException as error:
+        if framework := absent_framework(error):
+            raise Absent(f"{framework} is not installed") from None
         lines = [
             frame.lineno
             for frame in traceback.extract_tb(error.__traceback__)
@@ -102,15 +91,30 @@ def import_file(path: Path) -> dict[str, object]:
         ) from error
 
 
+def absent_framework(error: BaseException) -> str | None:
+    """The framework whose absence is the error. A misspelt submodule or a broken install is no absence."""
+    name = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else None
+    if name not in FRAMEWORKS or sys.modules.get(name) is not None:
+        return None
+    return name if name in sys.modules or importlib.util.find_spec(name) is None else None
+
+
 def belongs_to(entry: Registration, path: Path, namespace: dict[str, object]) -> bool:
-    return entry.file == path or any(value is entry.function for value in namespace.values())
+    return path in (entry.file, *entry.importers) or any(x is entry.function for x in namespace.values())
+
+
+def import_root(path: Path) -> Path:
+    """The folder above the outermost package that holds the file."""
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    return root
 
 
 def _import(path: Path) -> dict[str, object]:
     """Under the name that Python would give it, so that its own imports work and it runs only once."""
-    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
-    while (root / "__init__.py").is_file():
-        root, parts = root.parent, [root.name, *parts]
+    root = import_root(path)
+    parts = [*path.parent.relative_to(root).parts, *[path.stem] * (path.stem != "__init__")]
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
     importlib.invalidate_caches()

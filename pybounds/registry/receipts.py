@@ -1,11 +1,12 @@
 """Receipts: a record that a kernel was checked, which holds for as long as nothing it depends on changes."""
 
 import json
+import os
 import platform
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
-from importlib import metadata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +14,53 @@ from pybounds.arithmetic.profiles import PROFILES
 from pybounds.errors import UsageError
 from pybounds.files.atomic import write_atomically
 from pybounds.judge.report import Report, strict_json
-from pybounds.judge.verdict import Verdict
+from pybounds.judge.verdict import Verdict, worst
 from pybounds.probes.frameworks import Framework
 from pybounds.proofs.store import Proofs, load
 from pybounds.registry.declaration import changes, declaration, digest
 from pybounds.registry.entries import Registration
-from pybounds.registry.sources import source_digests
+from pybounds.registry.installed import versions
+from pybounds.registry.loading import Loaded
+from pybounds.registry.sources import file_digest
 
 VERSION = 1
 
 _LIBRARIES = {"numpy": ("numpy", "ml_dtypes"), "torch": ("torch", "triton"), "jax": ("jax", "jaxlib")}
+_NO_FAULT = (Verdict.PASS, Verdict.UNCHECKED)
 
 
-def write_receipt(folder: Path, entry: Registration, report: Report) -> Path:
+@dataclass(frozen=True)
+class Standing:
+    """What the fresh receipts of a kernel say."""
+
+    verdict: Verdict | None
+    """The worst of them; None if there is none."""
+    why: str
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict is not None and self.verdict not in _NO_FAULT
+
+
+def write_receipt(folder: Path, entry: Registration, report: Report, loaded: Loaded) -> Path:
     """One file for each kernel and device, so parallel runs do not meet. A failure replaces a pass."""
+    assert loaded.loads
     device = _device_name(Framework(entry.setup.framework, entry.setup.device))
     profile = report.arithmetic.get("profile")
-    key = _key(entry, report.theorems, profile if isinstance(profile, str) else None) | {"device": device}
+    files = {path: file_digest(path) for path in (entry.file, *entry.sources)} | loaded.loads.files
+    if unread := [path for path in entry.sources if files[path] is None]:
+        raise FileNotFoundError(f"its source {unread[0]} cannot be read")
+    libraries = sorted({"pybounds", *_LIBRARIES[entry.setup.framework], *loaded.loads.packages()})
+    key = _key(entry, report.theorems, profile if isinstance(profile, str) else None, libraries)
+    source = {_relative(path, entry.file.parent): files[path] for path in sorted(files)}
     receipt = {
         "version": VERSION,
         "name": entry.name,
         "verdict": report.verdict,
         "worst_ratio": report.worst_ratio,
         "errors": report.details.get("errors"),
-        "key": key,
+        "files": [_relative(path, loaded.root) for path in dict.fromkeys([entry.file, *entry.importers])],
+        "key": {"source": source, **key, "device": device},
     }
     receipt = strict_json(receipt)
     path = folder / f"{_stem(entry.name)}.{digest(device)[:8]}.json"
@@ -55,51 +79,116 @@ def read_receipt(path: Path) -> dict[str, Any]:
             raise UsageError(f"{path} was edited after it was written.")
     except UsageError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} is not a readable receipt: {error!r}.") from None
     return receipt
 
 
-def standing(folder: Path, entry: Registration) -> tuple[bool, str]:
-    """Whether fresh receipts say that the kernel passes, and in words, why or why not."""
-    passed, failed, stale = [], [], []
+def standing(folder: Path, entry: Registration, loaded: Loaded) -> Standing:
+    fresh: dict[Path, dict[str, Any]] = {}
+    stale = []
     for path in sorted(folder.glob(f"{_stem(entry.name)}.*.json")):
         try:
             receipt = read_receipt(path)
         except UsageError as error:
             stale.append(str(error).rstrip("."))
             continue
-        recorded = dict(receipt["key"])
-        device = recorded.pop("device")
-        current = _key(entry, list(recorded["theorems"]), next(iter(recorded["profile"]), None))
-        # A library that is absent here cannot have changed, and one that was absent there was not used.
-        shared = recorded["libraries"].keys() & current["libraries"].keys()
-        for key in (recorded, current):
-            key["libraries"] = {name: key["libraries"][name] for name in shared}
-        if changed := list(changes(recorded, current)):
-            stale.append(f"its receipt from {device} is stale: {'; '.join(changed)}")
-        elif receipt["verdict"] == Verdict.PASS:
-            passed.append(device)
+        changed = list(_changes(receipt, entry, loaded))
+        if "files" not in receipt and receipt["verdict"] in _NO_FAULT:
+            changed.append("it is from a release that did not record every file loaded")
+        if changed:
+            stale.append(f"its receipt from {receipt['key']['device']} is stale: {'; '.join(changed)}")
         else:
-            failed.append(f"its receipt from {device} says {receipt['verdict']}")
-    if passed and not failed:
-        return True, f"a fresh receipt says that it passed on {', '.join(passed)}"
-    return False, "; ".join(failed + stale) or f"there is no receipt for it in {folder}"
+            fresh[path] = receipt
+    verdict = worst(Verdict(receipt["verdict"]) for receipt in fresh.values()) if fresh else None
+    if verdict == Verdict.PASS:
+        devices = ", ".join(receipt["key"]["device"] for receipt in fresh.values())
+        return Standing(verdict, f"a fresh receipt says that it passed on {devices}")
+    failed = [_says(path, receipt) for path, receipt in fresh.items() if receipt["verdict"] != Verdict.PASS]
+    return Standing(verdict, "; ".join(failed + stale) or f"there is no receipt for it in {folder}")
+
+
+def unanswered(folder: Path, root: Path, files: Iterable[Path], names: Collection[str]) -> Iterator[Report]:
+    """Failures on record for kernels of these very files, which did not register them on this machine."""
+    resolved = {path.resolve() for path in files}
+    for path in sorted(folder.glob("*.json")):
+        try:
+            receipt = read_receipt(path)
+        except UsageError:
+            continue
+        if receipt["name"] in names or receipt["verdict"] in _NO_FAULT:
+            continue
+        own, source = [(root / name).resolve() for name in receipt.get("files", ())], receipt["key"]["source"]
+        homes = (
+            own[:1] * bool(resolved.intersection(own)) if own else [f for f in resolved if f.name in source]
+        )
+        if any(_digests(source, home.parent) == source for home in homes):
+            message = f"it cannot be loaded here, and {_says(path, receipt)}"
+            yield Report(verdict=Verdict(receipt["verdict"]), name=receipt["name"], message=message)
+
+
+def ambiguous(names: Iterable[str]) -> list[str]:
+    """A problem for each name that several kernels have. They would share one receipt."""
+    return [
+        f"{count} kernels are named {name}, and a receipt goes by name. Give each its own name=."
+        for name, count in Counter(names).items()
+        if count > 1
+    ]
+
+
+def _says(path: Path, receipt: Mapping[str, Any]) -> str:
+    advice = f" (if the code was not the cause, delete {path})" * (receipt["verdict"] not in _NO_FAULT)
+    return f"its receipt from {receipt['key']['device']} says {receipt['verdict']}{advice}"
+
+
+def _changes(receipt: Mapping[str, Any], entry: Registration, loaded: Loaded) -> Iterator[str]:
+    recorded = {name: value for name, value in receipt["key"].items() if name != "device"}
+    profile = next(iter(recorded["profile"]), None)
+    current = _key(entry, recorded["theorems"], profile, recorded["libraries"])
+    # A library that is absent here cannot have changed.
+    recorded["libraries"] = {name: recorded["libraries"][name] for name in current["libraries"]}
+    # A file that is imported now and was not then may have taken another's place.
+    imported = (file for path in entry.importers for file in loaded.imported.get(path, ()))
+    needed = [_relative(path, entry.file.parent) for path in (entry.file, *entry.sources, *imported)]
+    current["source"] = _digests([*recorded["source"], *needed], entry.file.parent)
+    if "files" in receipt:
+        own = [Path(name).name for name in receipt["files"]]
+        if entry.importers[0].name not in own[:2]:
+            yield f"it is for the kernel of that name in {own[0]}"
+    else:
+        current["declaration"] = _known_to(recorded["declaration"], current["declaration"])
+    yield from changes(recorded, current)
+
+
+def _known_to(old: Any, new: Any) -> Any:
+    """`new`, without the fields that were added after `old` was written."""
+    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
+        return new
+    return {key: _known_to(old[key], value) for key, value in new.items() if key in old}
+
+
+def _digests(names: Iterable[str], folder: Path) -> dict[str, str | None]:
+    return {name: file_digest(folder / name) for name in dict.fromkeys(names)}
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
 
 
 def _stem(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:80]}-{digest(name)[:6]}"
 
 
-def _key(entry: Registration, theorems: list[str], profile: str | None) -> dict[str, Any]:
+def _key(
+    entry: Registration, theorems: Iterable[str], profile: str | None, libraries: Iterable[str]
+) -> dict[str, Any]:
     proofs = load()
     key: dict[str, Any] = strict_json(
         {
-            "source": source_digests(entry),
             "declaration": declaration(entry),
             "theorems": {name: _theorem_digest(proofs, name) for name in theorems},
             "profile": {profile: digest(asdict(PROFILES[profile]))} if profile in PROFILES else {},
-            "libraries": dict(_versions("pybounds", *_LIBRARIES[entry.setup.framework])),
+            "libraries": dict(versions(*libraries)),
         }
     )
     return key
@@ -121,15 +210,6 @@ def _theorem_digest(proofs: Proofs, name: str) -> str | None:
     return digest([theorem["statement"], theorem.get("bound"), theorem.get("conditions"), called, models])
 
 
-def _versions(*names: str) -> Iterator[tuple[str, str]]:
-    for name in names:
-        try:
-            # Without the build's tag, so that a CPU build in CI matches the CUDA build that ran.
-            yield name, metadata.version(name).partition("+")[0]
-        except metadata.PackageNotFoundError:
-            continue
-
-
 def _device_name(framework: Framework) -> str:
     device = framework.device
     if framework.name == "torch" and device.type != "cpu":
@@ -137,23 +217,3 @@ def _device_name(framework: Framework) -> str:
     if framework.name == "jax" and device.platform != "cpu":
         return str(device.device_kind)
     return f"{platform.machine()} CPU"
-
-
-def read_run(path: Path) -> dict[str, Mapping[str, Any]]:
-    """Each kernel's verdict, declaration and errors, from a folder of receipts or a `--json` report."""
-    if path.is_dir():
-        receipts = [read_receipt(file) for file in sorted(path.glob("*.json"))]
-        names = [receipt["name"] for receipt in receipts]
-        return {
-            receipt["name"]
-            + (f" on {receipt['key']['device']}" if names.count(receipt["name"]) > 1 else ""): receipt
-            | {"declaration": receipt["key"]["declaration"]}
-            for receipt in receipts
-        }
-    try:
-        report = json.loads(path.read_bytes())
-        if report["schema"] != 1:
-            raise ValueError(f"schema {report['schema']}")
-        return {result["name"]: result | result["details"] for result in report["results"]}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path} is neither a folder of receipts nor a JSON report: {error!r}.") from None

@@ -1,71 +1,132 @@
-"""The files that a kernel's behaviour depends on, so far as Python can tell."""
+"""Records what users' code loads, as it loads it: the project's files by content, and packages by name."""
 
-import inspect
 import os
 import sys
-import sysconfig
-from functools import partial
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from pybounds.errors import UsageError
+from pybounds.proofs.store import default_root
 from pybounds.registry.declaration import digest
-from pybounds.registry.entries import Registration
+from pybounds.registry.installed import distribution_of, is_installed
 
-_INSTALLED = (
-    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
-    Path(__file__).resolve().parents[1],
-)
+CHANGED = "changed during the run"
+
+_LIBRARIES = (".so", ".pyd", ".dll", ".dylib")
+_COMPILED_ELSEWHERE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".cl", ".metal", ".wgsl", ".comp")
+_CACHES = (".cache", ".triton", "torchinductor", "torch_extensions", "__pycache__")
+_OWN = ("proofs", "lean", "lakefile.lean", "lean-toolchain")
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+
+_watchers: list["Loads"] = []
+_thread = threading.local()
 
 
-def source_digests(entry: Registration) -> dict[str, str]:
-    """Of the registering file, of the project's files that it imports, and of its `sources`."""
-    files = {entry.file, *entry.sources}
-    related = [entry.related(link) for link in (entry.replaces, entry.fallback) if link is not None]
-    pending = [
-        entry.function,
-        entry.setup.spec,
-        *entry.scope.values(),
-        *(other.function for other in related),
-    ]
-    own = _module_of(entry.function)
-    seen: set[str] = set()
-    while pending:
-        module = _module_of(pending.pop())
-        if module is None or module.__name__ in seen:
-            continue
-        seen.add(module.__name__)
-        path = Path(getattr(module, "__file__", None) or "").resolve()
-        # A library is known by its version, unless the kernel itself is its Python code.
-        installed = "site-packages" in path.parts or any(map(path.is_relative_to, _INSTALLED))
-        if path.is_file() and not installed:
-            files.add(path)
-            pending += vars(module).values()
-        elif (
-            module is own
-            and path.suffix == ".py"
-            and module.__name__.partition(".")[0] == entry.scope.get("__package__")
-        ):
-            files.add(path)
+def file_digest(path: Path) -> str | None:
+    """None if it cannot be read. A checkout's line endings make no difference."""
     try:
-        return {
-            Path(os.path.relpath(path, entry.file.parent)).as_posix(): digest(
-                path.read_bytes().replace(b"\r\n", b"\n")
-            )
-            for path in sorted(files)
-        }
-    except OSError as error:
-        raise UsageError(f"A source of {entry.name} cannot be read: {error}.") from None
+        return digest(path.read_bytes().replace(b"\r\n", b"\n"))
+    except OSError:
+        return None
 
 
-def _module_of(thing: Any) -> ModuleType | None:
-    if isinstance(thing, ModuleType):
-        return thing
-    # Triton's and other compilers' wrappers keep the function that they were given.
-    for wrapped in ("func" if isinstance(thing, partial) else "fn", "__wrapped__"):
-        inner = inspect.getattr_static(thing, wrapped, None) if wrapped != "func" else thing.func
-        if inspect.isfunction(inner):
-            thing = inner
-    name = thing.__module__ if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing).__module__
-    return sys.modules.get(name or "")
+class Loads:
+    """Python's audit events see every import and every `open`, however it was made."""
+
+    def __init__(self, roots: Sequence[Path], ignored: Sequence[Path] = ()) -> None:
+        self.files: dict[Path, str | None] = {}
+        self._roots = [root for root in roots if root != root.parent]
+        self._ignored = [*(path.resolve() for path in ignored), *(default_root() / name for name in _OWN)]
+        self._written: set[Path] = set()
+        self._began = time.time()
+        self._modules = set(sys.modules)
+        self._packages: set[str] = set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        _listen()
+        _watchers.append(self)
+        try:
+            yield
+        finally:
+            _watchers.remove(self)
+
+    def add(self, path: Path) -> None:
+        """A file that is loaded twice, with different contents, matches neither."""
+        now = file_digest(path)
+        self.files[path] = now if self.files.get(path, now) == now else CHANGED
+
+    def add_imported(self, since: float) -> None:
+        """For a process that imported users' code unwatched, after the time `since`."""
+        self._modules = {name for name in self._modules if name.partition(".")[0] in ("pytest", "_pytest")}
+        for module in list(sys.modules.values()):
+            if (path := _file_of(module)) and path.is_file() and self._counts(path):
+                self.files.setdefault(path, CHANGED if path.stat().st_mtime > since else file_digest(path))
+
+    def packages(self) -> set[str]:
+        """The installed packages that have been imported since this was made."""
+        for name in sys.modules.keys() - self._modules:
+            self._modules.add(name)
+            if (path := _file_of(sys.modules.get(name))) and (package := distribution_of(path)):
+                self._packages.add(package)
+        return self._packages
+
+    def _counts(self, path: Path) -> bool:
+        """Code counts wherever it is. Other files count in the project's folders."""
+        if any(map(path.is_relative_to, self._ignored)) or is_installed(path):
+            return False
+        inside = [path.relative_to(root).parts for root in self._roots if path.is_relative_to(root)]
+        parts = min(inside, key=len, default=path.parts)
+        if any(part.startswith(_CACHES) for part in parts[:-1]):
+            return False
+        if path.suffix in (".py", ".pyc"):
+            return bool(inside) or path not in self._written
+        if path.suffix in _LIBRARIES:
+            return bool(inside) and path.stat().st_mtime < self._began  # Or else this run built it.
+        listed = any(part.endswith((".dist-info", ".egg-info")) for part in parts)
+        hidden = any(part.startswith(".") for part in parts[:-1])
+        return bool(inside) and not (listed or hidden or path in self._written)
+
+    def _saw(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "subprocess.Popen":
+            words = arguments[1] if isinstance(arguments[1], list | tuple) else [arguments[1]]
+            names = [part for word in words for part in [str(word), *str(word).split()]]
+            names = [os.path.join(arguments[2] or "", n) for n in names if n.endswith(_COMPILED_ELSEWHERE)]
+        else:
+            names = [arguments[event == "import"]]
+        for name in names:
+            if not isinstance(name, str | bytes | os.PathLike):
+                continue
+            given = Path(os.fsdecode(name))
+            path = given.parent.resolve() / given.name
+            if event == "open" and arguments[2] & _WRITING:
+                self._written.add(path)
+            elif path.suffix == ".pyc" and path.parent.name == "__pycache__":
+                if self._counts(path.parent.with_name(f"{path.name.partition('.')[0]}.py")):
+                    # Python trusts cached bytecode by size and second, so it may not be the source's.
+                    raise FileNotFoundError(name)
+            elif os.path.isfile(path) and self._counts(path):
+                self.add(path)
+
+
+def _file_of(module: Any) -> Path | None:
+    name = getattr(module, "__dict__", {}).get("__file__")
+    return Path(name).resolve() if isinstance(name, str) else None
+
+
+@cache
+def _listen() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if _watchers and event in events and not getattr(_thread, "inside", False):
+            _thread.inside = True
+            try:
+                _watchers[-1]._saw(event, arguments)
+            finally:
+                _thread.inside = False
+
+    events = {"open", "import", "ctypes.dlopen", "subprocess.Popen"}
+    sys.addaudithook(hook)

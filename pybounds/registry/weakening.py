@@ -1,0 +1,229 @@
+"""The ways in which one declaration promises less, or is tested less, than another."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pybounds.arithmetic.formats import get_format
+from pybounds.arithmetic.profiles import PROFILES, cpu_profile
+from pybounds.arrays.dtypes import is_float
+from pybounds.registry.declaration import shown
+from pybounds.registry.guarantees import LIMITS
+
+Data = Mapping[str, Any]
+Weaker = Callable[[Any, Any], Any]
+"""Given a field's old and new value, which differ."""
+
+
+def looser_arithmetic(old: Data, new: Data) -> list[str]:
+    """The declared fields by which `new` admits outputs that `old` does not. Both are declarations."""
+    before, after = _filled(old), _filled(new)
+    same_device = old["device"] == new["device"]
+    found = _looser(before, after, same_device)
+    steps_before, steps_after = before.get("steps", {}), after.get("steps", {})
+    for op in sorted({*steps_before, *steps_after}):
+        own = _looser(before | steps_before.get(op, {}), after | steps_after.get(op, {}), same_device)
+        found += [f"{change} in {op}" for change in own if change not in found]
+    return found
+
+
+def _looser(before: Data, after: Data, same_device: bool) -> list[str]:
+    looser = {
+        **{
+            name: _narrower(before.get(name), after.get(name))
+            for name in ("acc", "operands", "partials", "intermediates")
+        },
+        **{
+            name: after.get(name, math.inf) > before.get(name, math.inf)
+            for name in ("depth", "promote_every")
+        },
+        "partial_roundings": after.get("partial_roundings", 1) > before.get("partial_roundings", 1),
+        "order": before.get("order") == "sequential" != after.get("order"),
+        "rounding": before["rounding"] == "nearest" != after["rounding"],
+        "ftz": after["ftz"] and not before["ftz"],
+        "math": after.get("math") == "fast" != before.get("math"),
+        # Another device has another profile by nature. On the same one, it is a choice.
+        "profile": same_device and after.get("profile") not in (before.get("profile"), "ieee"),
+    }
+    # A keyword that has no rule here is taken to loosen whenever it is set anew.
+    others = after.keys() - looser.keys() - {"steps"}
+    looser |= {name: after[name] and after[name] != before.get(name) for name in sorted(others)}
+    return [
+        f"{name}: {shown(before.get(name))} -> {shown(after.get(name))}" for name in looser if looser[name]
+    ]
+
+
+def _filled(declared: Data) -> dict[str, Any]:
+    given = dict(declared["arithmetic"])
+    if (declared["device"] or "cpu") == "cpu":
+        given.setdefault("profile", cpu_profile(declared["framework"]))
+    named = given.get("profile")
+    profile = named if isinstance(named, Mapping) else vars(PROFILES.get(named or "", PROFILES["ieee"]))
+    wide = any(entry["dtype"] == "float64" for entry in declared["inputs"].values())
+    rounding = "any" if profile["directed"] else "nearest"
+    return {"acc": "float64" if wide else "float32", "ftz": profile["ftz"], "rounding": rounding} | given
+
+
+def _narrower(before: str | None, after: str | None) -> bool:
+    if after is None or after == before:
+        return False
+    if before is None or is_float(before) != is_float(after):
+        return True
+    if is_float(before):
+        return not get_format(after).holds(get_format(before))
+    return not np.can_cast(before, after)
+
+
+def loosened(old: Data, new: Data) -> list[str]:
+    """A field with no rule of its own counts as loosened by any change."""
+    found = looser_arithmetic(old, new)
+    found += _fields("", old, new, _OPTIONS)
+    found += _fields("", _outputs(old), _outputs(new), {"out_dtype": _narrower_types})
+    before, after = old["guarantee"], new["guarantee"]
+    if _STATES.index(after["state"]) < _STATES.index(before["state"]):
+        found.append(f"guarantee: {before['state']} -> {after['state']}")
+    elif before["state"] == "claimed":
+        found += _fields("", before, after, _CLAIM)
+    if len(old["inputs"]) != len(new["inputs"]):
+        found.append(f"inputs: {', '.join(old['inputs'])} -> {', '.join(new['inputs'])}")
+    for (name, before), after in zip(old["inputs"].items(), new["inputs"].values(), strict=False):
+        found += _fields(f"{name}'s ", before, after, _INPUT | {"shape": _smaller_shape(old, new)})
+    if _spec_changed(old, new):
+        found.append("spec: it computes something else")
+    return found
+
+
+def _fields(owner: str, old: Data, new: Data, rules: Mapping[str, Weaker]) -> Iterator[str]:
+    """A field that one side's release did not have is at its default there."""
+    for name in dict.fromkeys([*old, *new]):
+        before, after = (side.get(name, _DEFAULTS.get(name)) for side in (old, new))
+        known = name in rules or (name in old and name in new)
+        if known and before != after and rules.get(name, _always)(before, after):
+            yield f"{owner}{name}: {shown(before)} -> {shown(after)}"
+
+
+def _always(before: Any, after: Any) -> bool:
+    return True
+
+
+def _never(before: Any, after: Any) -> bool:
+    return False
+
+
+def _less(before: Any, after: Any) -> bool:
+    return bool(after < before)
+
+
+def _dropped(before: Any, after: Any) -> bool:
+    return bool(before) and not after
+
+
+def _some_dropped(before: Any, after: Any) -> bool:
+    """Of a list, or of the lists in a dict."""
+    if isinstance(before, Mapping):
+        return any(_some_dropped(items, (after or {}).get(name)) for name, items in before.items())
+    return any(item not in (after or ()) for item in before or ())
+
+
+def _some_added(before: Any, after: Any) -> bool:
+    return _some_dropped(after, before)
+
+
+def _raised(before: Any, after: Any) -> bool:
+    """Of a limit, which may be unset or `derived`."""
+    comparable = all(isinstance(limit, int | float) for limit in (before, after))
+    return bool(after > before if comparable else before is not None)
+
+
+def _narrower_range(before: Any, after: Any) -> bool:
+    was, now = (list(map(float, ends or (-math.inf, math.inf))) for ends in (before, after))
+    return now[0] > was[0] or now[1] < was[1]
+
+
+def _narrower_types(before: Any, after: Any) -> bool:
+    if isinstance(before, str) and isinstance(after, str):
+        return _narrower(before, after)
+    was, now = (
+        list(side.values()) if isinstance(side, Mapping) else side if isinstance(side, list) else None
+        for side in (before, after)
+    )
+    was, now = was or [before] * len(now or ()), now or [after] * len(was or ())
+    return len(was) != len(now) or not was or any(map(_narrower_types, was, now))
+
+
+def _outputs(declared: Data) -> dict[str, Any]:
+    def filled(given: Any) -> Any:
+        if isinstance(given, Mapping | list):
+            return list(map(filled, given.values() if isinstance(given, Mapping) else given))
+        return given or declared["dtype"]
+
+    return {"out_dtype": filled(declared["out_dtype"])}
+
+
+def _smaller_shape(old: Data, new: Data) -> Weaker:
+    def smaller(before: Any, after: Any) -> bool:
+        was, now = (
+            [[sizes.get(size, size) for size in shape] for sizes in declared["sizes"]]
+            for shape, declared in ((before, old), (after, new))
+        )
+        unnamed = any(
+            isinstance(a, str) and not isinstance(b, str) for a, b in zip(before, after, strict=False)
+        )
+        return (
+            len(before) != len(after)
+            or (unnamed and len(was) > len(now))
+            or not all(any(all(map(int.__le__, one, other)) for other in now) for one in was)
+        )
+
+    return smaller
+
+
+def _spec_changed(old: Data, new: Data) -> bool:
+    """A spec that was edited to agree with a broken kernel checks nothing."""
+    if "steps" not in old or "steps" not in new:
+        return False
+    shapes = [[(name, x["shape"], x["dtype"]) for name, x in side["inputs"].items()] for side in (old, new)]
+    alike = shapes[0] == shapes[1] and old["sizes"][0] == new["sizes"][0]
+    return bool(old["spec"] != new["spec"] if alike else old["steps"] != new["steps"])
+
+
+_STATES = ("unaudited", "no_static_bound", "claimed")
+_RISKS = (
+    "bitwise_equivalent",
+    "floating_point_reorder",
+    "approximate_with_tolerance",
+    "semantics_changed",
+    None,
+)
+_DEFAULTS: dict[str, Any] = {"budgets": []}
+
+_COMPARED_APART = ("spec", "steps", "inputs", "arithmetic", "guarantee", "out_dtype")
+_OPTIONS: dict[str, Weaker] = {
+    **dict.fromkeys([*_COMPARED_APART, "theorems", "seed", "default", "approval", "fallback"], _never),
+    **dict.fromkeys(["sizes", "tiles", "vectors"], _some_dropped),
+    **dict.fromkeys(["min_certified", "repeats"], _less),
+    "dtype": _narrower,
+    "framework": _never,
+    "device": lambda before, after: (
+        (before or "cpu").partition(":")[0] not in ("cpu", (after or "cpu").partition(":")[0])
+    ),
+    "guards": _some_added,
+    "replaces": lambda before, after: before is not None,
+    "risk": lambda before, after: _RISKS.index(after) > _RISKS.index(before),
+    "budgets": lambda before, after: any(float(b) > float(a) for a, b in zip(before, after, strict=False)),
+}
+_CLAIM: dict[str, Weaker] = {
+    **dict.fromkeys(LIMITS, _raised),
+    "bit_stable_on_same_hardware": _dropped,
+    "accumulates_in": lambda before, after: before and (not after or _narrower(before, after)),
+    "notes": _never,
+}
+_INPUT: dict[str, Weaker] = {
+    "dtype": _narrower,
+    "range": _narrower_range,
+    "layout": lambda before, after: after != "any",
+    "value": lambda before, after: after is not None,
+    "role": lambda before, after: (before, after) != ("scratch", "in"),
+}
