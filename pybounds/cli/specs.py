@@ -10,8 +10,8 @@ import click
 
 from pybounds.errors import UsageError
 from pybounds.graph.registry import find_function
-from pybounds.probes.frameworks import Absent
 from pybounds.registry.project import import_file
+from pybounds.running.frameworks import Absent
 
 spec_option = click.option("--spec", metavar="FILE.py:NAME", help="A spec function, in place of OP.")
 param_option = click.option(

@@ -11,8 +11,6 @@ from pybounds.arrays.convert import is_torch
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.frameworks import Absent, Framework
-from pybounds.probes.layouts import placement
 from pybounds.probes.plan import Planner, Stimulus
 from pybounds.probes.probe import Save, on_machine, run
 from pybounds.probes.setup import Setup
@@ -22,6 +20,8 @@ from pybounds.registry.dispatch import Dispatcher, all_guards
 from pybounds.registry.entries import Registration
 from pybounds.registry.modes import modes
 from pybounds.registry.scenes import Arguments, Guard, Scene
+from pybounds.running.frameworks import Absent, Framework
+from pybounds.running.layouts import placement
 
 
 def wanted_modes(entry: Registration) -> dict[str, Any]:

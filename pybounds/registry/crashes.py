@@ -9,10 +9,10 @@ from pathlib import Path
 from pybounds.errors import Refusal, UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.plan import Stimulus
 from pybounds.probes.probe import Save
 from pybounds.probes.replay import default_folder, save_failure
 from pybounds.probes.setup import Setup
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import BEFORE_CALL, Call, Finding, Trial
 from pybounds.running.worker_process import note
 

@@ -12,7 +12,7 @@ from pybounds.judge.report import strict_json
 from pybounds.registry.entries import Registration, admitted
 from pybounds.registry.guarantees import Claim, NoStaticBound
 
-_SPELT_OUT = ("spec", "bindings", "arithmetic")
+_SPELT_OUT = ("spec", "bindings", "arithmetic", "examples")
 
 
 def digest(data: Any) -> str:
@@ -36,6 +36,8 @@ def declaration(entry: Registration) -> dict[str, Any]:
             "theorems": entry.theorems,
             "sizes": setup.bindings,
             **options,
+            # Not their values, which are often drawn anew at each import.
+            "examples": {name: example.at.strides for name, example in setup.examples.items()},
             "arithmetic": setup.arithmetic.to_dict(),
             "guarantee": {"state": state, **asdict(entry.guarantee)},
             "replaces": entry.replaces and entry.related(entry.replaces).name,

@@ -14,11 +14,11 @@ from pybounds.arrays.convert import is_array, is_jax, is_torch, native, shares_m
 from pybounds.arrays.dtypes import dtype_name, is_float, numpy_dtype
 from pybounds.errors import UsageError
 from pybounds.probes.inputs import LAYOUTS, is_size
-from pybounds.probes.layouts import placement
 from pybounds.probes.setup import Setup
 from pybounds.probes.values import limits
 from pybounds.registry import modes
 from pybounds.registry.scenes import Arguments, Guard, Scene
+from pybounds.running.layouts import placement
 
 __all__ = [
     "Aligned",

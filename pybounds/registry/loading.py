@@ -11,10 +11,10 @@ from pathlib import Path
 from pybounds.errors import Refusal, UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.frameworks import Absent
 from pybounds.registry.entries import REGISTERED, Registration
 from pybounds.registry.project import belongs_to, import_file
 from pybounds.registry.sources import Loads
+from pybounds.running.frameworks import Absent
 from pybounds.running.worker_process import note
 from pybounds.running.workers import START_UP
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pybounds.errors import Refusal, UsageError
-from pybounds.probes.frameworks import Absent
 from pybounds.registry.declaration import digest
 from pybounds.registry.entries import Registration
+from pybounds.running.frameworks import Absent
 
 FRAMEWORKS = {"torch", "triton", "jax", "jaxlib", "cupy"}
 _SETTINGS = {"kernels": list, "receipts": str, "require-bit-stable-cpu": bool}

@@ -15,13 +15,13 @@ from pybounds.errors import UsageError
 from pybounds.files.atomic import write_atomically
 from pybounds.judge.report import Report, strict_json
 from pybounds.judge.verdict import Verdict, worst
-from pybounds.probes.frameworks import Framework
 from pybounds.proofs.store import Proofs, load
 from pybounds.registry.declaration import changes, declaration, digest
 from pybounds.registry.entries import Registration
 from pybounds.registry.installed import versions
 from pybounds.registry.loading import Loaded
 from pybounds.registry.sources import file_digest
+from pybounds.running.frameworks import Framework
 
 VERSION = 1
 

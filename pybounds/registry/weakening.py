@@ -9,6 +9,7 @@ import numpy as np
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.profiles import PROFILES, cpu_profile
 from pybounds.arrays.dtypes import is_float
+from pybounds.probes.setup import SPECIALS
 from pybounds.registry.declaration import shown
 from pybounds.registry.guarantees import LIMITS
 
@@ -63,7 +64,8 @@ def _filled(declared: Data) -> dict[str, Any]:
     profile = named if isinstance(named, Mapping) else vars(PROFILES.get(named or "", PROFILES["ieee"]))
     wide = any(entry["dtype"] == "float64" for entry in declared["inputs"].values())
     rounding = "any" if profile["directed"] else "nearest"
-    return {"acc": "float64" if wide else "float32", "ftz": profile["ftz"], "rounding": rounding} | given
+    flags = {name: profile.get(name, False) for name in ("ftz", "max_drops_nan")}
+    return {"acc": "float64" if wide else "float32", "rounding": rounding, **flags} | given
 
 
 def _narrower(before: str | None, after: str | None) -> bool:
@@ -197,13 +199,27 @@ _RISKS = (
     "semantics_changed",
     None,
 )
-_DEFAULTS: dict[str, Any] = {"budgets": []}
+_DEFAULTS: dict[str, Any] = {
+    **{name: [] for name in ("budgets", "listed", "skip", "only", "invariant")},
+    **{name: {} for name in ("examples", "ranges")},
+    **dict.fromkeys(["keep_going", "poison_unused"], False),
+    "specials": "require",
+}
 
 _COMPARED_APART = ("spec", "steps", "inputs", "arithmetic", "guarantee", "out_dtype")
 _OPTIONS: dict[str, Weaker] = {
     **dict.fromkeys([*_COMPARED_APART, "theorems", "seed", "default", "approval", "fallback"], _never),
     **dict.fromkeys(["sizes", "tiles", "vectors"], _some_dropped),
     **dict.fromkeys(["min_certified", "repeats"], _less),
+    **dict.fromkeys(["keep_going", "shrink"], _never),
+    **dict.fromkeys(["listed", "invariant"], _some_dropped),
+    "skip": _some_added,
+    "only": lambda before, after: after and (not before or _some_dropped(before, after)),
+    "specials": lambda before, after: SPECIALS.index(after) > SPECIALS.index(before),
+    "max_resolution": _raised,
+    "poison_unused": _dropped,
+    # An example is a probe more, but it lets the kernel decline other layouts.
+    "examples": lambda before, after: before.keys() != after.keys(),
     "dtype": _narrower,
     "framework": _never,
     "device": lambda before, after: (
