@@ -17,6 +17,7 @@ CHOICES = {
 }
 FORMAT_FIELDS = ("acc", "operands", "partials", "intermediates")
 COUNT_FIELDS = ("partial_roundings", "depth", "promote_every")
+FLAG_FIELDS = ("ftz", "regroup", "max_drops_nan")
 
 _SPELLINGS = {"nearest_even": "nearest", "truncate": "toward_zero", "zero": "toward_zero", "directed": "any"}
 
@@ -48,6 +49,10 @@ class Arithmetic:
     """Subnormal inputs and results may become zero. By default, from the profile."""
     math: str | None = None
     """`"precise"` (the default) or `"fast"` functions and division."""
+    regroup: bool | None = None
+    """The kernel may reassociate and distribute the spec's sums and products."""
+    max_drops_nan: bool | None = None
+    """A maximum or a minimum may ignore a NaN, as `fmax` does. By default, from the profile."""
     steps: Any = None
     """Declarations for just the steps of some ops, such as `{"conv2d": {"operands": "tf32"}}`."""
 
@@ -116,8 +121,8 @@ def _checked(name: str, value: Any) -> Any:
         return choice
     if name == "steps":
         return _checked_steps(value)
-    if name == "ftz" and not isinstance(value, bool):
-        raise UsageError(f"ftz must be True or False, not {value!r}.")
+    if name in FLAG_FIELDS and not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r}.")
     if name == "profile" and isinstance(value, Mapping):
         try:
             return Profile(**value)

@@ -27,6 +27,8 @@ class Resolved:
     directed: bool
     ftz: bool
     fast: bool
+    regroup: bool
+    max_drops_nan: bool
 
 
 def resolve(declared: Arithmetic, proofs: Proofs, *, wide: bool = False) -> Resolved:
@@ -61,4 +63,6 @@ def resolve(declared: Arithmetic, proofs: Proofs, *, wide: bool = False) -> Reso
         directed=profile.directed if declared.rounding is None else declared.rounding != "nearest",
         ftz=profile.ftz if declared.ftz is None else declared.ftz,
         fast=declared.math == "fast",
+        regroup=bool(declared.regroup),
+        max_drops_nan=profile.max_drops_nan if declared.max_drops_nan is None else declared.max_drops_nan,
     )

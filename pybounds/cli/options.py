@@ -27,6 +27,8 @@ _ARITHMETIC = [
     click.option("--rounding", metavar="|".join(CHOICES["rounding"]), help="The direction of rounding."),
     click.option("--ftz/--no-ftz", default=None, help="Whether subnormals may become zero."),
     click.option("--math", metavar="|".join(CHOICES["math"]), help="The accuracy of functions and division."),
+    click.option("--regroup/--no-regroup", default=None, help="Whether sums and products may be regrouped."),
+    click.option("--max-drops-nan/--max-keeps-nan", default=None, help="Whether a maximum may ignore a NaN."),
     click.option("--steps", type=json.loads, metavar="JSON", help="Declarations for just some ops, by name."),
 ]
 
