@@ -12,11 +12,13 @@ from typing import IO, Any
 import numpy as np
 
 from pybounds.errors import UsageError
+from pybounds.files.limits import require_bounded_expansion
 from pybounds.files.raw import NDArray, mapped_bytes
 
 MAGIC = b"\x93NUMPY"
 HEADER_LIMIT = 10_000
 """Bytes, as in NumPy."""
+_PIECE = 2**24
 
 
 def read_npy(path: Path) -> tuple[NDArray, str]:
@@ -34,7 +36,7 @@ def npz_members(path: Path) -> dict[str, Callable[[], tuple[NDArray, str]]]:
 def _read_member(path: Path, entry: zipfile.ZipInfo) -> tuple[NDArray, str]:
     def data() -> NDArray:
         if entry.compress_type != zipfile.ZIP_STORED:
-            return np.frombuffer(stream.read(), np.uint8)
+            return _expanded(stream, entry.file_size - stream.tell())
         content = mapped_bytes(path)
         start = (
             entry.header_offset + 30 + sum(struct.unpack_from("<HH", content.data, entry.header_offset + 26))
@@ -44,8 +46,21 @@ def _read_member(path: Path, entry: zipfile.ZipInfo) -> tuple[NDArray, str]:
             raise UsageError(f"{path} is damaged: the checksum of {entry.filename} is wrong.")
         return stored[stream.tell() :]
 
+    name = f"{path}#{entry.filename[:-4]}"
+    require_bounded_expansion([entry], name)
     with zipfile.ZipFile(path) as archive, archive.open(entry) as stream:
-        return _read(stream, entry.file_size, data, f"{path}#{entry.filename[:-4]}", "npz")
+        return _read(stream, entry.file_size, data, name, "npz")
+
+
+def _expanded(stream: IO[bytes], size: int) -> NDArray:
+    """Piece by piece, so that it is held once, and one that cannot fit fails at once."""
+    content = np.empty(size, np.uint8)
+    for start in range(0, size, _PIECE):
+        piece = content[start : start + _PIECE]
+        if len(data := stream.read(len(piece))) < len(piece):
+            raise EOFError("it ends early")
+        piece[:] = np.frombuffer(data, np.uint8)
+    return content
 
 
 def _read(

@@ -3,7 +3,7 @@
 import math
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -41,6 +41,8 @@ class Tensor:
 def read_tensor(source: Source, *, integers_expected: bool = False) -> Tensor:
     """With `integers_expected`, small integers are taken as they are, and not as possible bit patterns."""
     try:
+        if source.path.suffix.lower() == ".json" and source.offset is None:
+            source = _in_its_shard(source)
         kind = _kind(source)
         if kind == "raw":
             if source.member:
@@ -58,6 +60,8 @@ def read_tensor(source: Source, *, integers_expected: bool = False) -> Tensor:
     except UsageError:
         raise
     except Exception as error:
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise UsageError(f"{source.path} does not fit in this machine's memory.") from None
         # Each library has its own errors for a damaged file.
         reason = str(error).partition("\n")[0][:200] or type(error).__name__
         raise UsageError(f"{source.path} is truncated, damaged or unreadable: {reason}") from None
@@ -66,6 +70,13 @@ def read_tensor(source: Source, *, integers_expected: bool = False) -> Tensor:
             raise UsageError(f"{source.path} has the shape {array.shape}, not {source.shape}.")
         array = array.reshape(source.shape or ())
     return Tensor(array, _summary(array, found.how + change), found.blocks)
+
+
+def _in_its_shard(source: Source) -> Source:
+    name, shard = _member(source, safetensor.shards(source.path))
+    if not shard.is_file():
+        raise UsageError(f"{source.path} puts {name} in the shard {shard}, which does not exist.")
+    return replace(source, path=shard, member=name)
 
 
 def _summary(array: NDArray, how: str) -> str:
@@ -99,7 +110,10 @@ def _read_container(source: Source, kind: str) -> Tensor:
         array, how = read()
         return Tensor(array, f"{how}, member {name}")
     if kind == "gguf":
-        name, (array, blocks) = _member(source, checkpoints.gguf_tensors(source.path))
+        name, found = _member(source, checkpoints.gguf_tensors(source.path))
+        if found is None:
+            raise UsageError(f"{source.path} holds {name} in a type that the gguf package does not know.")
+        array, blocks = found
         return Tensor(array, f"GGUF, member {name}" + f", {blocks} blocks" * bool(blocks), blocks)
     if kind == "pt":
         name, tensor = _member(source, checkpoints.torch_tensors(source.path))

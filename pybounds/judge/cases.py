@@ -4,6 +4,7 @@ import inspect
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,20 @@ from pybounds.arithmetic.declared import Arithmetic, declare
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.errors import Refusal, UsageError
 from pybounds.files import safetensor
+from pybounds.files.limits import parse_json
 from pybounds.graph.description import describe
 from pybounds.graph.registry import FUNCTIONS, find_function
 from pybounds.graph.serialise import from_graph, to_graph
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict, worst
+from pybounds.judge.work import require_bounded_work
 
 VERSION = 1
 SUFFIX = ".safetensors"
 
 _KEYS = ("version", "op", "params", "spec", "arithmetic")
+_JSON_NOTES = ("finding", "strides", "offset", "arguments")
 
 
 @dataclass(frozen=True)
@@ -79,11 +83,14 @@ def call_op(name: str, tensors: Mapping[str, Array], params: Mapping[str, Any]) 
 
 
 def read_case(path: Path) -> Case:
-    tensors, metadata = safetensor.read(path)
+    stored, metadata = safetensor.read(path)
+    tensors = stored.readable
 
     def entry(key: str, kind: type, default: Any) -> Any:
         try:
-            value = json.loads(metadata[key]) if key in metadata else default
+            value = parse_json(metadata[key], f"{path}: its {key}") if key in metadata else default
+        except UsageError:
+            raise
         except ValueError as error:
             raise UsageError(f"{path}: its {key} is not JSON: {error}.") from None
         if type(value) is not kind:
@@ -93,6 +100,13 @@ def read_case(path: Path) -> Case:
     if not 1 <= (version := entry("version", int, 1)) <= VERSION:
         raise UsageError(f"{path} has case format version {version}; this pybounds reads up to {VERSION}.")
     inputs = {name: array for name, array in tensors.items() if name.partition(".")[0] != "out"}
+    for name in stored.keys() - tensors.keys():
+        # A tensor of an unknown type is passed over only if nothing could refer to it.
+        if name.partition(".")[0] == "out" or _refers_to(metadata, name):
+            raise stored.unreadable(name)
+    for key in _JSON_NOTES:
+        with suppress(json.JSONDecodeError):
+            parse_json(metadata.get(key, "0"), f"{path}: its {key}")
     if "spec" in metadata:
         expected = from_graph(entry("spec", dict, {}), inputs)
     elif "op" not in metadata:
@@ -103,6 +117,7 @@ def read_case(path: Path) -> Case:
         expected = call_op(metadata["op"], inputs, entry("params", dict, {}))
         order = inspect.signature(FUNCTIONS[metadata["op"]]).parameters
         inputs = {name: inputs[name] for name in order if name in inputs} | inputs
+    require_bounded_work(expected, tensors.values(), str(path))
     notes = {key: value for key, value in metadata.items() if key not in _KEYS}
     arithmetic = declare(None, entry("arithmetic", dict, {}))
     out = gather_outputs(tensors, expected)
@@ -111,6 +126,14 @@ def read_case(path: Path) -> Case:
     if len(name_outputs(expected)) == len(found) < len(given) and "finding" not in notes:
         raise UsageError(f"{path} has the outputs {', '.join(given)}, but its op gives {', '.join(found)}.")
     return Case(inputs, expected, out, arithmetic, notes, from_graph="spec" in metadata)
+
+
+def _refers_to(metadata: Mapping[str, str], tensor: str) -> bool:
+    if "spec" in metadata:
+        return json.dumps(tensor) in metadata["spec"]
+    return (
+        metadata.get("op") in FUNCTIONS and tensor in inspect.signature(FUNCTIONS[metadata["op"]]).parameters
+    )
 
 
 def write_case(path: Path, case: Case) -> None:

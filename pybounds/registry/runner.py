@@ -46,6 +46,8 @@ def _attempt(job: Job) -> Outcome:
         return job.run()
     except UsageError as error:
         return str(error) if job.name.split(" on ")[-1] in str(error) else f"{job.name}: {error}"
+    except RecursionError:
+        return f"{job.name} is nested too deeply."
     except MemoryError as error:
         return f"{job.name} does not fit in memory. {error}".strip()
 

@@ -1,0 +1,29 @@
+"""Refuses a stored spec that asks for far more work than its tensors could need."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from pybounds.arrays.convert import Array
+from pybounds.files.limits import Limit
+from pybounds.graph.description import Description, walk
+from pybounds.graph.serialise import descriptions
+
+FREE_WORK = 2**28
+WORK_PER_STORED_ELEMENT = 2**13
+_WORK_PER_STEP = 2**11
+
+
+def require_bounded_work(expected: Any, tensors: Iterable[Array], name: str) -> None:
+    """Work is counted in elements computed, from the shapes alone."""
+    stored = sum(tensor.size for tensor in tensors)
+    limit = Limit("PYBOUNDS_MAX_WORK", FREE_WORK + WORK_PER_STORED_ELEMENT * stored)
+    try:
+        work = sum(map(_work, walk(*descriptions(expected))))
+    except (TypeError, ValueError, LookupError):
+        return  # Its steps do not fit together, which judging it will say.
+    limit.require(work, f"{name} asks for {{}} elements to be computed from the {stored:,} that it holds")
+
+
+def _work(node: Description) -> int:
+    return _WORK_PER_STEP + math.prod(max(1, size) for size in node.shape)
