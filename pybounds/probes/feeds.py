@@ -1,95 +1,153 @@
-"""Finds the kernel input behind a step's operand, so that a probe can set operands of fused specs too."""
+"""Finds the kernel input that feeds each node of a spec, and what must be live for it to get there."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
+from pybounds.arrays.dtypes import is_float
+from pybounds.graph.description import CONSTANT, Description, walk
+from pybounds.probes.flow import Role
+from pybounds.probes.traits import flow_of
 
-from pybounds.arithmetic.declared import Arithmetic
-from pybounds.arrays.backend import Backend
-from pybounds.arrays.convert import Array
-from pybounds.graph.description import CONSTANT, Description, describe
-from pybounds.graph.evaluator import Evaluation
-from pybounds.graph.registry import find_primitive
-
-_NEUTRAL = {"add": 0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0}
+DISTORTION = {
+    Role.MOVES: 0,
+    Role.ROUNDS: 0,
+    Role.ADDS: 1,
+    Role.MULTIPLIES: 2,
+    Role.CHOOSES: 4,
+    Role.FUNCTION: 8,
+    Role.NORMALISES: 8,
+    Role.CONTRACTS: 8,
+    Role.MIXES: 16,
+}
+"""How much a step of each kind distorts what passes through it. Probes take the way of least distortion."""
 
 
 @dataclass(frozen=True)
 class Feed:
-    """An operand is `scale` times the elements of the input `name`, once the inputs `neutral` are set."""
+    """The way from the input `name` to a node."""
 
     name: str
-    shape: tuple[int, ...]
-    moves: tuple[Description, ...] = ()
-    """The views between the input and the operand, the nearest to the input first."""
+    carrier: int = 0
+    """The node's operand that lies on the way."""
+    distortion: int = 0
+    direct: bool = True
+    """Whether only views, casts, and sums and scalings by other inputs lie between, so any value arrives."""
     casts: tuple[str, ...] = ()
-    scale: float = 1.0
-    neutral: tuple[tuple[str, float], ...] = ()
     squared: bool = False
-    """The operand is the square of that, so a probe's values can be met only roughly."""
-
-    def pull_back(self, values: Array, rest: Array) -> Array:
-        """The input that gives the operand `values`. Elements that it does not read come from `rest`."""
-        values = _whole_root(values) if self.squared else values
-        values = values if self.scale == 1 else values / self.scale
-        if not self.moves:
-            return np.broadcast_to(values, self.shape)
-        moved = describe(np.arange(math.prod(self.shape), dtype=np.float64).reshape(self.shape))
-        for move in self.moves:
-            moved = replace(move, inputs=(moved,))
-        evaluation = Evaluation(moved, Arithmetic(profile="ieee"), backend=Backend())
-        with evaluation.running():
-            places = evaluation.enclose().value.astype(np.intp)
-        pulled = np.array(rest, np.float64, order="C").reshape(-1)
-        pulled[places] = np.broadcast_to(values, places.shape)
-        return pulled.reshape(self.shape)
+    """The node is the square of that, so a probe's values can be met only roughly."""
 
 
-def _whole_root(values: Array) -> Array:
-    """Roots that are whole multiples of one power of two, if the values are, so that squares stay exact."""
-    sizes = abs(values)
-    least = sizes[sizes > 0].min(initial=math.inf)
-    unit = 2.0 ** math.floor(math.log2(least) / 2) if least < math.inf else 1.0
-    roots, whole = np.sqrt(sizes), np.isfinite(sizes).all() and np.all(sizes % unit**2 == 0)
-    return np.sign(values) * (np.floor(roots / unit) * unit if whole else roots)
+class Feeds:
+    """`free` names the leaves that a probe may choose."""
+
+    def __init__(self, roots: Sequence[Description], free: Mapping[Description, str]) -> None:
+        self.roots, self.nodes = roots, walk(*roots)
+        self.order = {id(node): index for index, node in enumerate(self.nodes)}
+        self.leaves = {name: leaf for leaf, name in free.items() if id(leaf) in self.order}
+        self._users: dict[int, list[tuple[Description, int]]] = {key: [] for key in self.order}
+        self._names = {id(leaf): frozenset([name]) for name, leaf in self.leaves.items()}
+        self._feeds: dict[int, Feed | None] = {id(leaf): Feed(name) for name, leaf in self.leaves.items()}
+        for node in self.nodes:
+            for at, operand in enumerate(node.inputs):
+                self._users[id(operand)].append((node, at))
+            if id(node) not in self._names:
+                self._names[id(node)] = frozenset().union(*map(self.names, node.inputs))
+                self._feeds[id(node)] = self._best_feed(node)
+
+    def of(self, node: Description) -> Feed | None:
+        return self._feeds[id(node)]
+
+    def is_direct(self, node: Description) -> bool:
+        return bool((feed := self.of(node)) and feed.direct)
+
+    def names(self, node: Description) -> frozenset[str]:
+        """The free inputs that `node` depends on."""
+        return self._names[id(node)]
+
+    def users(self, node: Description) -> list[tuple[Description, int]]:
+        """The steps that read `node`, each with its position among their operands."""
+        return self._users[id(node)]
+
+    def way(self, node: Description) -> list[Description]:
+        """The steps between `node` and the input that feeds it, `node` first."""
+        steps = []
+        while node.inputs and (feed := self.of(node)):
+            steps.append(node)
+            node = node.inputs[feed.carrier]
+        return steps
+
+    def weight(self, node: Description) -> int | None:
+        """The factor of a product that can be set without touching the other, if the other can vary."""
+        if flow_of(node).summed is None or not all(map(self.names, node.inputs[:2])):
+            return None
+        feeds = {at: feed for at in (1, 0) if (feed := self.of(node.inputs[at])) and feed.direct}
+        return next(
+            (at for at, feed in feeds.items() if feed.name not in self.names(node.inputs[1 - at])), None
+        )
+
+    def live(
+        self, needed: Iterable[Description], through: Sequence[tuple[Description, int]] = ()
+    ) -> set[str]:
+        """The inputs without which a `needed` node would be zero. The others can switch their branches off.
+
+        Each step in `through` gets the operand at that position from what is needed.
+        """
+        pending, seen = list(needed), {id(node) for node, _ in through}
+        for node, at in through:
+            others = [operand for index, operand in self._factors(node).items() if index != at]
+            pending += [] if flow_of(node).role is Role.ADDS else others
+        while pending:
+            if id(node := pending.pop()) not in seen:
+                seen.add(id(node))
+                pending += self._factors(node).values()
+        return {name for name, leaf in self.leaves.items() if id(leaf) in seen}
+
+    def _factors(self, node: Description) -> dict[int, Description]:
+        flow, feed = flow_of(node), self.of(node)
+        if flow.role is Role.ADDS and feed:
+            return {feed.carrier: node.inputs[feed.carrier]}
+        return {at: operand for at, operand in enumerate(node.inputs) if at != flow.addend}
+
+    def _best_feed(self, node: Description) -> Feed | None:
+        found = filter(None, (self._feed_by(node, at) for at in data_operands(node)))
+        return min(found, key=lambda feed: (not feed.direct, feed.distortion), default=None)
+
+    def _feed_by(self, node: Description, at: int) -> Feed | None:
+        flow, operand = flow_of(node), node.inputs[at]
+        if (feed := self.of(operand)) is None:
+            return None
+        if operand.shape != node.shape and not (flow.role is Role.MOVES or flow.invert or flow.summed):
+            return None
+        others = [other for index, other in enumerate(node.inputs) if index != at]
+        squared = flow.role is Role.MULTIPLIES and others[0] is operand
+        if flow.role in (Role.ADDS, Role.MULTIPLIES):
+            direct = not feed.squared and all(x.op == CONSTANT or self.is_direct(x) for x in others)
+        else:
+            direct = flow.role in (Role.MOVES, Role.ROUNDS) and not others
+        if not (direct and feed.direct) and not is_float(self.leaves[feed.name].dtype or ""):
+            return None
+        return replace(
+            feed,
+            carrier=at,
+            distortion=feed.distortion + DISTORTION[flow.role] + self._behind(node, at),
+            direct=direct and feed.direct,
+            casts=(*feed.casts, *filter(None, [flow.rounds_to(node)])),
+            squared=feed.squared or squared,
+        )
+
+    def _behind(self, node: Description, at: int) -> int:
+        """A product is no nearer to the inputs than its farther factor."""
+        if flow_of(node).summed is None:
+            return 0
+        other = self.of(node.inputs[1 - at])
+        return other.distortion if other else 0
 
 
-def trace(operand: Description, free: Mapping[int, str]) -> Feed | None:
-    """`free` names the leaves that a probe may choose, by their `id`."""
-    if id(operand) in free:
-        return Feed(free[id(operand)], operand.shape)
-    if operand.op in _NEUTRAL:
-        return _through_arithmetic(operand, free)
-    if len(operand.inputs) != 1 or (feed := trace(operand.inputs[0], free)) is None:
-        return None
-    if operand.op == "cast":
-        return replace(feed, casts=(*feed.casts, operand.params["format"]))
-    if operand.op == "negative":
-        return replace(feed, scale=-feed.scale)
-    if find_primitive(operand.op).view:
-        return replace(feed, moves=(*feed.moves, operand))
-    return None
+def data_operands(node: Description) -> range:
+    return range(len(node.inputs))[flow_of(node).data or slice(0)]
 
 
-def _through_arithmetic(operand: Description, free: Mapping[int, str]) -> Feed | None:
-    neutral = _NEUTRAL[operand.op]
-    for carrier, other in [operand.inputs, operand.inputs[::-1]][
-        : 2 if operand.op in ("add", "multiply") else 1
-    ]:
-        if carrier.shape != operand.shape or (feed := trace(carrier, free)) is None or feed.squared:
-            continue
-        if carrier is other and operand.op == "multiply":
-            return replace(feed, squared=True)
-        if other.op == CONSTANT and neutral and 0 < abs(factor := other.params["value"]) < math.inf:
-            return replace(
-                feed, scale=feed.scale * factor if operand.op == "multiply" else feed.scale / factor
-            )
-        if (beside := trace(other, free)) is not None and beside.name != feed.name:
-            return replace(
-                feed, neutral=(*feed.neutral, *beside.neutral, (beside.name, neutral / beside.scale))
-            )
-        if other.op == CONSTANT or beside is not None:
-            return feed
-    return None
+def constant(node: Description) -> float:
+    """The number that `node` is, or NaN."""
+    return float(node.params["value"]) if node.op == CONSTANT else math.nan

@@ -23,6 +23,8 @@ class Kind:
     """False for data so extreme that a match says little of ordinary use."""
     one_at_a_time: bool = False
     """Each input in turn gets this data, while the others get normal values."""
+    fan_in: float = 0.0
+    """In a fused spec, a weight is divided by this power of its sums' length, so results stay near one."""
 
 
 def normal(rng: Rng, shape: Shape, format: Any = None) -> Array:
@@ -31,8 +33,8 @@ def normal(rng: Rng, shape: Shape, format: Any = None) -> Array:
 
 def _wide(rng: Rng, shape: Shape, format: Format) -> Array:
     # A quarter of the range, so that products and squares of these still fit.
-    reach = max(2, min(format.max_exponent, 127) // 4)
-    return np.ldexp(normal(rng, shape), rng.integers(-reach, reach + 1, shape, np.int32))
+    span = max(2, min(format.max_exponent, 127) // 4)
+    return np.ldexp(normal(rng, shape), rng.integers(-span, span + 1, shape, np.int32))
 
 
 def _cancelling(rng: Rng, shape: Shape, format: Format) -> Array:
@@ -68,15 +70,15 @@ def _near_overflow(rng: Rng, shape: Shape, format: Format) -> Array:
 
 
 def _planted(rng: Rng, shape: Shape, draw: Callable[[int], Array]) -> Array:
-    """Normal values, with special ones at both ends and at a few places between."""
+    """Normal values, with special ones at both ends and at a few indices between."""
     values = normal(rng, shape).reshape(-1)
     if values.size:
-        places = [0, values.size - 1, *rng.integers(0, values.size, 2)][: max(1, values.size // 4)]
-        values[places] = draw(len(places))
+        indices = [0, values.size - 1, *rng.integers(0, values.size, 2)][: max(1, values.size // 4)]
+        values[indices] = draw(len(indices))
     return values.reshape(shape)
 
 
-NORMAL = Kind("normal", "a fault that ordinary data shows", normal)
+NORMAL = Kind("normal", "a fault that ordinary data shows", normal, fan_in=0.5)
 INTEGERS = Kind(
     "small-integers", "a wrong index, term or constant", lambda rng, shape, _: small_integers(rng, shape)
 )
@@ -84,19 +86,28 @@ INTEGERS = Kind(
 KINDS = [
     INTEGERS,
     NORMAL,
-    Kind("uniform", "errors that add up when nothing cancels", lambda rng, shape, _: rng.random(shape)),
-    Kind("wide-range", "too narrow a range or precision inside", _wide),
-    Kind("cancelling", "a rounding before values cancel", _cancelling),
     Kind(
-        "all-equal", "errors that all lean one way", lambda rng, shape, _: np.full(shape, rng.uniform(0.5, 1))
+        "uniform",
+        "errors that add up when nothing cancels",
+        lambda rng, shape, _: rng.random(shape),
+        fan_in=1,
     ),
-    Kind("monotone", "a running value that is not kept up to date", _monotone),
+    Kind("wide-range", "too narrow a range or precision inside", _wide),
+    Kind("cancelling", "a rounding before values cancel", _cancelling, fan_in=0.5),
+    Kind(
+        "all-equal",
+        "errors that all point one way",
+        lambda rng, shape, _: np.full(shape, rng.uniform(0.5, 1)),
+        fan_in=1,
+    ),
+    Kind("monotone", "a running value that is not kept up to date", _monotone, fan_in=1),
     Kind(
         "skewed",
         "small values lost beside large ones",
         lambda rng, shape, _: np.exp(1.5 * normal(rng, shape)),
+        fan_in=1,
     ),
-    Kind("signed-zeros", "a zero that is treated as special", _signed_zeros),
+    Kind("signed-zeros", "a zero that is treated as special", _signed_zeros, fan_in=0.5),
     Kind("all-tiny", "an epsilon that is missing, misplaced or of another size", _tiny, certifies=False),
     Kind("subnormal", "subnormals flushed to zero", _subnormal, certifies=False, one_at_a_time=True),
     Kind(

@@ -1,8 +1,10 @@
 """The inputs that a kernel is given, derived from its spec and its declared arithmetic, from a seed."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,16 +16,18 @@ from pybounds.gradients.vjp import Vjp
 from pybounds.graph.description import Description
 from pybounds.graph.evaluator import Evaluation, Step
 from pybounds.graph.serialise import descriptions
-from pybounds.probes import generic, ops  # noqa: F401
+from pybounds.probes import aimed, generic, ops  # noqa: F401
+from pybounds.probes.effort import Effort
 from pybounds.probes.families import DOMAINS, FAMILIES, Probe, Site
-from pybounds.probes.feeds import Feed, trace
+from pybounds.probes.integers import Integers
 from pybounds.probes.setup import Setup
 from pybounds.probes.sizes import Binding
+from pybounds.probes.solver import Solver
 from pybounds.probes.stimulus import Stimulus as Stimulus
+from pybounds.probes.traits import flow_of
 from pybounds.probes.values import fit, limits
+from pybounds.probes.wiring import Wiring
 from pybounds.running.layouts import poison
-
-_SUMS = ("matmul", "scaled_matmul", "sum")
 
 
 class Planner:
@@ -36,93 +40,118 @@ class Planner:
         result, leaves = setup.expected(self.blank)
         self.roots = descriptions(result)
         self.formats = {name: _format(given.dtype) for name, given in setup.inputs.items()}
-        free = {id(leaf): name for name, leaf in leaves.items() if setup.inputs[name].is_free}
+        free = {leaf: name for name, leaf in leaves.items() if setup.inputs[name].is_free}
         self.free = list(free.values())
-        self.sites = list(self._sites(self.roots, free, FAMILIES.keys() | DOMAINS.keys()))
-        if isinstance(setup.spec, Vjp) and not all(self.formats.values()):
-            # The gradient of indexing has its indices built in, so only the forward graph knows their range.
-            forward = setup.spec.spec(*list(leaves.values())[: -setup.spec.outputs])
-            self.sites += self._sites(descriptions(forward), free, {"take"})
-
-    def _sites(
-        self, roots: Iterable[Description], free: Mapping[int, str], wanted: Container[str]
-    ) -> Iterator[tuple[Site, dict[int, Feed]]]:
-        """The steps of the `wanted` ops that have an operand which a probe can set."""
-        steps = {
+        self.wiring = forward = Wiring(self.roots, free)
+        if isinstance(setup.spec, Vjp):
+            forward = Wiring(
+                descriptions(setup.spec.spec(*list(leaves.values())[: -setup.spec.outputs])), free
+            )
+        self.effort = Effort(self.wiring, forward)
+        shapes = {name: self.blank[name].shape for name in self.free}
+        self.integers = Integers(forward, {name: setup.inputs[name] for name in self.free}, shapes, self.rng)
+        self._steps = {
             id(step.node): step
-            for root in roots
-            for step in Evaluation(root, self.setup.arithmetic, backend=Backend()).steps
+            for root in self.roots
+            for step in Evaluation(root, setup.arithmetic, backend=Backend()).steps
+            if step.node.op in FAMILIES or step.node.op in DOMAINS
         }
-        for step in steps.values():
-            if step.node.op in wanted:
-                traced = {place: trace(operand, free) for place, operand in enumerate(step.node.inputs)}
-                if feeds := {place: feed for place, feed in traced.items() if feed}:
-                    yield self._site(step, feeds), feeds
 
     @property
     def is_empty_sum(self) -> bool:
         """Whether a size of zero leaves an output to give, as K = 0 does."""
-        return all(root.size for root in self.roots) and any(site.node.op in _SUMS for site, _ in self.sites)
+        sums = (flow_of(site.node).of_nothing for site in self._direct_sites)
+        return all(root.size for root in self.roots) and any(sums)
 
     def everything(self) -> Iterator[Stimulus]:
         if not any(root.size for root in self.roots):
             yield self._stimulus("empty", "a wrong shape for an empty output", generic.NORMAL, {})
             return
-        yield from self._chosen()
+        yield from self.sharp()
         for kind in generic.KINDS:
-            floats = [name for name in self.free if self.formats[name]]
+            floats = self.effort.singled_out([name for name in self.free if self.formats[name]], self.rng)
             for name in floats if kind.one_at_a_time else [""]:
                 stimulus = self._generic(kind, name)
-                if kind is generic.NORMAL:
-                    stimulus = replace(stimulus, calls=self.setup.repeats)
-                yield stimulus
+                yield replace(stimulus, calls=self.setup.repeats) if kind is generic.NORMAL else stimulus
+        yield from self._of_integers()
 
     def ordinary(self) -> Stimulus:
         return self._generic(generic.NORMAL)
 
     def core(self) -> Iterator[Stimulus]:
-        for stimulus in itertools.chain(self._chosen(core=True), [self.ordinary()]):
+        for stimulus in itertools.chain(self.sharp(core=True), [self.ordinary()]):
             yield replace(stimulus, suggests=f"a fault at the edge of a tile: {stimulus.suggests}")
 
-    def _site(self, step: Step, feeds: Mapping[int, Feed]) -> Site:
+    def sharp(self, *, core: bool = False) -> Iterator[Stimulus]:
+        """The probes on which the bound is sharp: each step's own, and those of the whole graph."""
+        for site in () if self.effort.is_deep else self._direct_sites:
+            for probe in self._own(site):
+                if (probe.core or not core) and probe.values.keys() & site.formats.keys():
+                    yield self._direct(site, probe)
+        if not self.effort.aimed or not all(node.size for node in self.wiring.feeds.nodes):
+            return
+        for turn in range(self.effort.sparse_calls(core=core)):
+            solver = aimed.sparse_everywhere(self.wiring, self.rng, self._fit, self._settled())
+            name = f"sparse-weights {turn + 1}" if turn else "sparse-weights"
+            suggests = "a step that is missing or wrong, or operands cut to fewer bits"
+            yield replace(
+                self._stimulus(name, suggests, generic.NORMAL, solver.inputs(self._normal)), core=True
+            )
+        for node in self.effort.aimed:
+            yield from self.aimed_at(node, core=core)
+
+    def aimed_at(self, node: Description, *, core: bool = False) -> Iterator[Stimulus]:
+        site = self._site(self._steps[id(node)], direct=False)
+        found = aimed.aims(self.wiring, site, self._own(site), self.effort.quota(node))
+        for aim in itertools.islice((aim for aim in found if aim.probe.core), 1) if core else found:
+            chosen = aimed.solve(self.wiring, node, aim, self.rng, self._fit, self._settled()).inputs(
+                self._normal
+            )
+            name = f"{aim.name} aimed at {self.step_name(node)}"
+            yield replace(
+                self._stimulus(name, aim.probe.suggests, generic.NORMAL, chosen), core=aim.probe.core
+            )
+
+    def step_name(self, node: Description) -> str:
+        return f"{node.op}, step {[id(each) for each in self.effort.steps].index(id(node)) + 1}"
+
+    @cached_property
+    def _direct_sites(self) -> list[Site]:
+        """The steps with an operand that is, but for views and scalings, an input."""
+        return [site for step in self._steps.values() if (site := self._site(step, direct=True)).formats]
+
+    def _site(self, step: Step, *, direct: bool) -> Site:
         formats, ranges = {}, {}
-        for place, feed in feeds.items():
+        for at, operand in enumerate(step.node.inputs):
+            if (feed := self.wiring.feeds.of(operand)) is None or (direct and not feed.direct):
+                continue
             given = self.setup.inputs[feed.name]
             passed = [format for dtype in (given.dtype, *feed.casts) if (format := _format(dtype))]
-            formats[place] = (
-                min(passed, key=lambda format: format.precision) if is_float(given.dtype) else None
-            )
-            low, high = limits(given.dtype, given.range)
-            ranges[place] = (0.0, max(-low, high)) if feed.squared else (low, high)
+            formats[at] = min(passed, key=lambda format: format.precision) if is_float(given.dtype) else None
+            low, high = limits(given.dtype, given.range) if feed.direct else (-aimed.LARGEST, aimed.LARGEST)
+            ranges[at] = (0.0, max(-low, high)) if feed.squared else (low, high)
         out = self.setup.out_dtype if isinstance(self.setup.out_dtype, str) else self.setup.dtype
         return Site(step, self.rng, formats, ranges, _format(out))
 
-    def _chosen(self, *, core: bool = False) -> Iterator[Stimulus]:
-        """The probes that each step asks for."""
-        probed = [(site, feeds) for site, feeds in self.sites if site.node.op in FAMILIES and site.node.size]
-        for number, (site, feeds) in enumerate(probed, 1):
-            suffix = f" in {site.node.op}, step {number}" if len(probed) > 1 else ""
-            for probe in itertools.chain.from_iterable(probes(site) for probes in FAMILIES[site.node.op]):
-                if (probe.core or not core) and probe.values.keys() & feeds.keys():
-                    yield self._from_probe(probe, feeds, suffix)
+    def _own(self, site: Site) -> Iterator[Probe]:
+        for probes in FAMILIES.get(site.node.op, ()) if site.node.size else ():
+            yield from probes(site)
 
-    def _from_probe(self, probe: Probe, feeds: Mapping[int, Feed], suffix: str) -> Stimulus:
+    def _direct(self, site: Site, probe: Probe) -> Stimulus:
         rest = generic.INTEGERS if probe.rest == "exact" else generic.NORMAL
-        chosen = self._pulled_back(probe.values, feeds, lambda name: self._draw(rest, name))
-        stimulus = self._stimulus(probe.name + suffix, probe.suggests, rest, chosen)
+        several = sum(each.node.op in FAMILIES for each in self._direct_sites) > 1
+        name = f"{probe.name} in {self.step_name(site.node)}" if several else probe.name
+        stimulus = self._stimulus(name, probe.suggests, rest, self._delivered(site, probe.values, rest))
         return replace(stimulus, certifies=probe.certifies, core=probe.core)
 
-    def _pulled_back(
-        self, values: Mapping[int, Array], feeds: Mapping[int, Feed], rest: Callable[[str], Array]
-    ) -> dict[str, Array]:
-        used = {place: feed for place, feed in feeds.items() if place in values}
-        chosen = {name: np.asarray(value) for feed in used.values() for name, value in feed.neutral}
-        for place, feed in used.items():
-            others = chosen.get(feed.name) if feed.moves else None
-            if feed.moves and (others is None or others.shape != feed.shape):
-                others = rest(feed.name)
-            chosen[feed.name] = feed.pull_back(np.asarray(values[place]), others)
-        return chosen
+    def _delivered(self, site: Site, values: Mapping[int, Array], rest: generic.Kind) -> dict[str, Array]:
+        """The inputs that give a step's direct operands these values."""
+        feeds = self.wiring.feeds
+        targets = {site.node.inputs[at]: np.asarray(x) for at, x in values.items() if at in site.formats}
+        addends = set().union(*map(feeds.names, targets)) - feeds.live(targets)
+        solver = Solver(self.wiring, self.rng, lambda _, x: x, dict.fromkeys(addends, np.zeros(())))
+        solver.deliver(targets.items())
+        return solver.inputs(lambda name: self._draw(rest, name))
 
     def _generic(self, kind: generic.Kind, only: str = "") -> Stimulus:
         if only and only not in self._domains():
@@ -132,37 +161,50 @@ class Planner:
             stimulus = self._stimulus(kind.name, kind.suggests, generic.NORMAL if only else kind, {})
         return replace(stimulus, certifies=kind.certifies)
 
+    def _of_integers(self) -> Iterator[Stimulus]:
+        for name in self.integers.inputs:
+            if name in self.integers.indices or name not in self._domains():
+                for label, suggests, values in self.integers.probes(name):
+                    yield self._stimulus(f"{label} in {name}", suggests, generic.NORMAL, {name: values})
+
     def _domains(self) -> dict[str, Array]:
         valid: dict[str, Array] = {}
-        for site, feeds in self.sites:
+        for site in self._direct_sites:
             if site.node.op in DOMAINS:
-                values = DOMAINS[site.node.op](site)
-                valid |= self._pulled_back(values, feeds, lambda name: self._draw(generic.INTEGERS, name))
+                valid |= self._delivered(site, DOMAINS[site.node.op](site), generic.INTEGERS)
         return valid
 
+    def _settled(self) -> dict[str, Array]:
+        """Fresh values for the inputs that are not steered: integers, and those that an op restricts."""
+        values = {name: self.integers.draw(name) for name in self.integers.inputs} | self._domains()
+        return {name: self._fit(name, x) for name, x in (values | self.integers.made_legal(values)).items()}
+
     def _draw(self, kind: generic.Kind, name: str) -> Array:
-        format, shape = self.formats[name], self.blank[name].shape
-        if format is not None:
-            return np.asarray(kind.draw(self.rng, shape, format))
-        given = self.setup.inputs[name]
-        low, high = limits(given.dtype, given.range)
-        if given.range is None:
-            low, high = (
-                (max(low, -2), min(high, 2)) if kind is generic.INTEGERS else (max(low, -128), min(high, 255))
-            )
-        return np.asarray(self.rng.integers(int(low), int(high) + 1, shape), np.float64)
+        if (format := self.formats[name]) is None:
+            return self.integers.draw(name, small=kind is generic.INTEGERS)
+        values = np.asarray(kind.draw(self.rng, self.blank[name].shape, format))
+        if self.effort.aimed and kind.fan_in and (length := self.wiring.fan_in.get(name)):
+            values = values * max(2.0 ** -round(kind.fan_in * math.log2(length)), 16 * format.min_normal)
+        return values
+
+    def _normal(self, name: str) -> Array:
+        return self._draw(generic.NORMAL, name)
+
+    def _fit(self, name: str, values: Array) -> Array:
+        return fit(np.asarray(values), self.setup.inputs[name], self.formats[name], self.rng)
 
     def _stimulus(
         self, name: str, suggests: str, rest: generic.Kind, chosen: Mapping[str, Array]
     ) -> Stimulus:
         values, arrays = self._domains() | dict(chosen), {}
+        values |= {argument: self._draw(rest, argument) for argument in self.free if argument not in values}
+        values |= self.integers.made_legal(values)
         for argument, given in self.setup.inputs.items():
             shape = self.blank[argument].shape
             if given.role == "out":
                 arrays[argument] = poison(shape, numpy_dtype(given.dtype))
             elif argument in self.free:
-                drawn = values[argument] if argument in values else self._draw(rest, argument)
-                arrays[argument] = fit(np.broadcast_to(drawn, shape), given, self.formats[argument], self.rng)
+                arrays[argument] = self._fit(argument, np.broadcast_to(values[argument], shape))
             else:
                 arrays[argument] = self.blank[argument]
         return Stimulus(name, suggests, self.sizes, arrays)

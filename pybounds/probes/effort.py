@@ -1,0 +1,64 @@
+"""Which steps of a spec get aimed probes, and how many. Each runs the whole graph, so they are rationed."""
+
+from collections.abc import Sequence
+
+from pybounds.graph.description import Description
+from pybounds.probes.families import FAMILIES
+from pybounds.probes.traits import flow_of
+from pybounds.probes.values import Rng
+from pybounds.probes.wiring import Wiring
+
+_DEEP = 4
+"""From so many products on, dense data in every input shows nothing that aimed probes do not."""
+_WORK = 2**28
+"""What the aimed probes of one run may evaluate, in elements, unless each step then has too few."""
+_STEP_OVERHEAD = 2**14
+_LEAST, _MOST = 2, 12
+"""Calls for a step. A product counts twice."""
+_SINGLED_OUT = 3
+
+
+class Effort:
+    """`forward` is the graph that `wiring` is the gradient of, or else the same."""
+
+    def __init__(self, wiring: Wiring, forward: Wiring) -> None:
+        self.steps = _probed(wiring)
+        """The steps that have probes of their own, and depend on an input."""
+        fused = any(_is_buried(forward, node) for node in _probed(forward))
+        self.is_deep = fused and sum(bool(flow_of(node).summed) for node in _probed(forward)) >= _DEEP
+        fed = [node for node in self.steps if fused and any(map(wiring.feeds.of, node.inputs))]
+        self.aimed = [node for node in fed if self.is_deep or _is_buried(wiring, node)]
+        work = sum(node.size + _STEP_OVERHEAD for node in wiring.feeds.nodes)
+        self._each = min(_MOST, max(_LEAST, _WORK // (work * max(1, sum(map(_shares, self.aimed))))))
+
+    def quota(self, node: Description) -> int:
+        return self._each * _shares(node)
+
+    def sparse_calls(self, *, core: bool) -> int:
+        return 1 if core else 2
+
+    def singled_out(self, names: Sequence[str], rng: Rng) -> list[str]:
+        """The inputs that each get special values in turn: of a deep graph, the first and some others."""
+        if not self.is_deep or len(names) <= _SINGLED_OUT:
+            return list(names)
+        return [
+            names[at] for at in (0, *sorted(1 + rng.choice(len(names) - 1, _SINGLED_OUT - 1, replace=False)))
+        ]
+
+
+def _shares(node: Description) -> int:
+    return 2 if flow_of(node).summed or flow_of(node).partners else 1
+
+
+def _probed(wiring: Wiring) -> list[Description]:
+    return [
+        node for node in wiring.feeds.nodes if node.op in FAMILIES and node.size and wiring.feeds.names(node)
+    ]
+
+
+def _is_buried(wiring: Wiring, node: Description) -> bool:
+    """Whether other steps stand between the inputs and this one, or between it and the output."""
+    feeds = [wiring.feeds.of(operand) for operand in node.inputs]
+    return any(feeds) and (
+        any(feed and not feed.direct for feed in feeds) or not wiring.routes.of(node).is_plain
+    )

@@ -1,0 +1,104 @@
+"""The way from each step of a spec to an output, and the size at which each node is best seen."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from pybounds.graph.description import Description
+from pybounds.probes.feeds import DISTORTION, Feeds, constant, data_operands
+from pybounds.probes.flow import Role
+from pybounds.probes.traits import flow_of
+
+_PLAIN_ARGUMENT = 0.5
+"""Every usual activation has a slope well clear of zero at arguments of this size."""
+_OUTPUT_SIZE = 4.0
+"""Larger than what a residual connection adds to it."""
+_SIDE_OPERAND = 32
+_MOST_TURNS = 8
+_LINEAR = (Role.MOVES, Role.ROUNDS, Role.ADDS, Role.MULTIPLIES)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The steps that pass a result on, each with the position at which it reads it."""
+
+    steps: list[tuple[Description, int]]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the result arrives as it is, at any size."""
+        return all(flow_of(node).role in _LINEAR for node, _ in self.steps)
+
+    @property
+    def has_kink(self) -> bool:
+        """Whether results of one sign may be lost on the way."""
+        return any(_is_clamp(node) for node, _ in self.steps)
+
+    @property
+    def turns(self) -> int:
+        """How many selections it takes to pass on every element, through products that have fewer."""
+        share = least = 1.0
+        for node, at in self.steps:
+            if flow_of(node).summed and at < 2:
+                share *= node.size / max(1, node.inputs[at].size)
+                least = min(least, share)
+        return min(_MOST_TURNS, math.ceil(1 / least - 1e-9)) if least else 1
+
+
+class Routes:
+    def __init__(self, feeds: Feeds) -> None:
+        self.feeds = feeds
+        self._next: dict[int, tuple[Description, int]] = {}
+        self._sizes = {id(root): _OUTPUT_SIZE for root in feeds.roots}
+        distortions = dict.fromkeys(self._sizes, 0)
+        for node in reversed(feeds.nodes):
+            if id(node) not in distortions:
+                ways = [
+                    (distortions[id(user)] + _distortion(user, at), user, at)
+                    for user, at in feeds.users(node)
+                ]
+                distortions[id(node)], user, at = min(ways, key=lambda way: way[0])
+                self._next[id(node)] = user, at
+                self._sizes[id(node)] = self._operand_size(user, at) if node.inputs else 1.0
+
+    def of(self, node: Description) -> Route:
+        steps = []
+        while id(node) in self._next:
+            steps.append(self._next[id(node)])
+            node = steps[-1][0]
+        return Route(steps)
+
+    def size(self, node: Description) -> float:
+        """The root mean square at which the steps after `node` are most sensitive to it."""
+        return self._sizes[id(node)]
+
+    @cached_property
+    def poles(self) -> list[Description]:
+        """The nodes that no probe should make zero: divisors, and arguments of roots and logarithms."""
+        return [x for node in self.feeds.nodes for at, x in enumerate(node.inputs) if is_pole(node, at)]
+
+    def _operand_size(self, user: Description, at: int) -> float:
+        flow, size = flow_of(user), self.size(user)
+        if flow.role is Role.FUNCTION:
+            return 1.0 if flow.pole else min(size, _PLAIN_ARGUMENT)
+        if flow.role is Role.MULTIPLIES and 0 < (factor := abs(constant(user.inputs[1 - at]))) < math.inf:
+            return float((size / factor ** flow.signs[1 - at]) ** flow.signs[at])
+        if flow.role is Role.MULTIPLIES or _is_clamp(user):
+            return min(size, 1.0)
+        return size if flow.role in (*_LINEAR, Role.CHOOSES) else flow.size(user, at)
+
+
+def is_pole(node: Description, at: int) -> bool:
+    flow = flow_of(node)
+    return flow.pole or (flow.role is Role.MULTIPLIES and flow.signs[at] < 0)
+
+
+def _is_clamp(node: Description) -> bool:
+    return flow_of(node).role is Role.CHOOSES and any(math.isfinite(constant(x)) for x in node.inputs)
+
+
+def _distortion(user: Description, at: int) -> int:
+    flow = flow_of(user)
+    if at == flow.addend:
+        return DISTORTION[Role.ADDS]
+    return DISTORTION[flow.role] + _SIDE_OPERAND * (at not in data_operands(user))

@@ -1,0 +1,232 @@
+"""For each role that an op can have: operands that give a wanted result, and ones that pass a result on."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pybounds.arithmetic.formats import get_format
+from pybounds.arrays.convert import Array
+from pybounds.graph.description import CONSTANT, Description
+from pybounds.probes.factors import Factor
+from pybounds.probes.feeds import data_operands
+from pybounds.probes.flow import Role, Targets
+from pybounds.probes.nodes import Inverse, applied, rescaling, typical, whole_root
+from pybounds.probes.routes import is_pole
+from pybounds.probes.traits import flow_of
+from pybounds.probes.values import Rng, full_precision, signs
+
+if TYPE_CHECKING:
+    from pybounds.probes.solver import Solver
+
+_LARGEST_OFFSET = 2.0**10
+"""A larger addend is a mask, which is not to be undone."""
+_BELOW_EPSILON = 2.0**-4
+_MOST_SOLVED = 1024
+
+
+def operands(solver: "Solver", node: Description, result: Array) -> Targets:
+    """Targets for the operands of `node`, with which it gives about `result`."""
+    flow, feed = flow_of(node), solver.feeds.of(node)
+    assert feed is not None
+    at = feed.carrier
+    if flow.addend is not None and flow.addend < len(node.inputs):
+        # The bias is laid out as only the op knows, so it is undone only where it broadcasts as usual.
+        result = (
+            result - _offset(solver, node.inputs[flow.addend]) if not flow.summed or flow.matrix else result
+        )
+    if flow.invert:
+        return flow.invert(node, result, solver.rng)
+    if flow.role is Role.ADDS:
+        others = (
+            flow.signs[index] * _offset(solver, x) for index, x in enumerate(node.inputs) if index != at
+        )
+        return {at: flow.signs[at] * _less(result, sum(others))}
+    if flow.role is Role.MULTIPLIES:
+        return _scaled(solver, node, at, result)
+    if flow.role in (Role.FUNCTION, Role.CHOOSES) and sum(x.op != CONSTANT for x in node.inputs) == 1:
+        return {at: solver.wiring.once(node, "inverse", lambda: Inverse(node, at))(result)}
+    if flow.role is Role.NORMALISES:
+        return {0: result, flow.gains[0]: np.asarray(1 / rescaling(result, 1.0))}
+    if flow.summed:
+        return _factors(solver, node, result)
+    return {index: result for index in data_operands(node) if node.inputs[index].shape == node.shape}
+
+
+def deliver_scaled(solver: "Solver", node: Description, values: Array) -> None:
+    """Delivers `values` times any power of two. Far below its epsilon, a norm adds almost no error."""
+    values, way = values * rescaling(values, 1.0), solver.feeds.way(node)
+    first = next((step for step in way if flow_of(step).role not in (Role.MOVES, Role.ROUNDS)), None)
+    if first is not None and flow_of(first).role is Role.NORMALISES and _can_be_tiny(solver, first):
+        values = values * 2.0 ** math.floor(math.log2(math.sqrt(first.params["eps"]) * _BELOW_EPSILON))
+        solver.deliver([(first.inputs[at], np.ones(())) for at in flow_of(first).gains])
+    solver.deliver([(node, values)])
+
+
+def _can_be_tiny(solver: "Solver", norm: Description) -> bool:
+    """Whether nothing is added on the way to a norm or in it, and the formats are wide."""
+    feed, addend = solver.feeds.of(norm), flow_of(norm).addend
+    assert feed is not None
+    formats = [solver.feeds.leaves[feed.name].dtype, *feed.casts]
+    if not norm.params["eps"] or any(get_format(each).precision < 24 for each in formats):
+        return False
+    added = [] if addend is None else [norm.inputs[addend]]
+    for step in solver.feeds.way(norm.inputs[0]):
+        if (role := flow_of(step).role) not in (Role.MOVES, Role.ROUNDS, Role.ADDS):
+            return False
+        fed = solver.feeds.of(step)
+        added += [x for at, x in enumerate(step.inputs) if fed and at != fed.carrier and role is Role.ADDS]
+    return all(solver.is_off(x) or not (solver.open_names(x) or solver.value(x).any()) for x in added)
+
+
+def _less(values: Array, offset: Array) -> Array:
+    # Subtracting a zero would lose the sign of a negative zero, and copy a weight for nothing.
+    return values - offset if np.any(offset) else values
+
+
+def _offset(solver: "Solver", addend: Description) -> Array:
+    """What an addend adds, if that is settled."""
+    if solver.is_off(addend) or solver.open_names(addend):
+        return np.zeros(())
+    values = solver.value(addend)
+    return np.where(abs(values) <= _LARGEST_OFFSET, values, 0.0)
+
+
+def _scaled(solver: "Solver", node: Description, at: int, result: Array) -> Targets:
+    carrier, scale, power = node.inputs[at], node.inputs[1 - at], flow_of(node).signs[1 - at]
+    if scale is carrier:
+        return {at: whole_root(result)}
+    if solver.open_names(scale) & solver.open_names(carrier):
+        solver.deliver([(carrier, result)])
+        return {1 - at: np.ones(())}
+    solver.deliver([(scale, np.ones(()))])
+    values = solver.value(scale)
+    # Where the scale is nearly zero, undoing it would swamp the rest.
+    size = typical(values) or 1.0
+    values = np.where(np.isfinite(values) & (abs(values) > size / 4), values, size)
+    return {at: result / values if power > 0 else result * values}
+
+
+def _factors(solver: "Solver", product: Description, result: Array) -> Targets:
+    feeds = solver.feeds
+    if (at := feeds.weight(product)) is not None and solver.open_names(product.inputs[at]):
+        return _by_weight(solver, Factor(product, at), result)
+    for at in (0, 1):
+        if _holds_weights(solver, product.inputs[at]):
+            factor = Factor(product, at)
+            return _by_selection(factor, factor.one_each(_diagonal(factor)), result)
+    settled = [at for at in (0, 1) if not solver.open_names(product.inputs[at])]
+    if not settled or not feeds.of(product.inputs[1 - settled[0]]):
+        return {}
+    # Only the size can be chosen. One term in each sum at least keeps the error small.
+    factor, operands = Factor(product, 1 - settled[0]), _without_bias(product)
+    operands[settled[0]] = solver.value(product.inputs[settled[0]])
+    operands[factor.at] = factor.one_each(factor.spread(solver.rng), full_precision(solver.rng, factor.count))
+    return {factor.at: operands[factor.at] * rescaling(applied(product, operands), typical(result))}
+
+
+def _by_weight(solver: "Solver", weight: Factor, result: Array) -> Targets:
+    """With one term in each row of the other factor, the weight holds the result. Else it selects."""
+    product, at = weight.product, weight.at
+    other, operand = Factor(product, 1 - at), product.inputs[1 - at]
+    if solver.open_names(operand) and solver.feeds.of(operand):
+        shared = any(len(solver.feeds.users(x)) > 1 for x in [operand, *solver.feeds.way(operand)[:1]])
+        if not (
+            weight.is_matrix and other.count <= other.length and (shared or weight.count > weight.length)
+        ):
+            return _by_selection(weight, weight.one_each(weight.selecting(solver.rng)), result)
+        solver.deliver([(operand, other.one_each(other.spread(solver.rng)))])
+    values = solver.value(operand)
+    if not weight.is_matrix:
+        return {at: weight.one_each(weight.selecting(solver.rng), rescaling(values, typical(result)))}
+    return {at: _solved(solver.rng, weight, np.nan_to_num(other.vectors(values)), weight.results(result))}
+
+
+def _solved(rng: Rng, weight: Factor, rows: Array, result: Array) -> Array:
+    """A weight that takes `rows` to about `result`: to the sizes of its columns, at the least."""
+    large = abs(rows) > abs(rows).max(axis=1, keepdims=True) / 8
+    if large.sum(axis=1).max() == 1 and min(rows.shape) <= _MOST_SOLVED:
+        terms, first = np.unique(large.argmax(axis=1), return_index=True)
+        square, vectors = rows[np.ix_(first, terms)], np.zeros((weight.count, weight.length))
+        vectors[:, terms] = (np.linalg.pinv(square, 2.0**-8) @ result[first]).T
+        return weight.from_vectors(vectors)
+    sizes = np.sqrt(np.mean(result**2, axis=0))
+    if large.mean() < 1 / 4:
+        dense = signs(rng, (weight.count, weight.length))
+        return weight.from_vectors(dense * sizes[:, None] * rescaling(rows[:16] @ dense[:16].T, 1.0))
+    # Columns that should be equal select the same term, as a query's and its own key's do.
+    _, kinds = np.unique(np.cos(np.arange(len(result))) @ result, return_inverse=True)
+    return weight.one_each(kinds % weight.length, sizes * rescaling(rows, 1.0))
+
+
+def _by_selection(factor: Factor, selection: Array, result: Array) -> Targets:
+    product, other = factor.product, factor.product.inputs[1 - factor.at]
+    operands = _without_bias(product)
+    operands[factor.at], operands[1 - factor.at] = (
+        selection,
+        np.arange(1.0, 1 + other.size).reshape(other.shape),
+    )
+    # Counted from one, so that padding and elements that nothing selects stand out.
+    origin = np.rint(applied(product, operands)).astype(np.intp).clip(0, other.size)
+    values = np.resize(result, 1 + other.size)
+    values[origin] = result
+    return {factor.at: selection, 1 - factor.at: values[1:].reshape(other.shape)}
+
+
+def _without_bias(product: Description) -> list[Array]:
+    return [np.asarray(float(at in flow_of(product).gains)) for at in range(len(product.inputs))]
+
+
+def _holds_weights(solver: "Solver", node: Description) -> bool:
+    steps = (step for step in solver.feeds.way(node) if flow_of(step).role not in (Role.MOVES, Role.ROUNDS))
+    return any(flow_of(step).weights for step in [*steps][:1])
+
+
+def _diagonal(factor: Factor) -> Array:
+    """A causal mask leaves each query its own key."""
+    return np.arange(factor.count) % factor.length
+
+
+def partners(solver: "Solver", node: Description, at: int) -> Targets:
+    """Targets for the other operands of `node`, with which it passes on the one at `at`."""
+    flow = flow_of(node)
+    if flow.partners:
+        return {index: values for index, values in flow.partners(node, at, solver.rng).items() if index != at}
+    if flow.role is Role.MULTIPLIES and node.inputs[0] is not node.inputs[1]:
+        return {1 - at: np.ones(())}
+    if flow.summed and at < 2 and solver.feeds.weight(node) != 1 - at:
+        factor = Factor(node, 1 - at)
+        if _holds_weights(solver, node.inputs[1 - at]):
+            return {1 - at: factor.one_each(_diagonal(factor))}
+    return {}
+
+
+def activations(solver: "Solver", node: Description) -> Array:
+    return full_precision(solver.rng, node.shape) * solver.wiring.routes.size(node) / 2
+
+
+def neutral(solver: "Solver", node: Description, at: int) -> Array:
+    """An operand that changes as little as it can: a selection for a weight, and one for a scale."""
+    flow = flow_of(node)
+    if solver.wiring.is_weight(node, at):
+        factor, rng = Factor(node, at), np.random.default_rng([solver.seed, solver.feeds.order[id(node)]])
+        size = rescaling(solver.value(node.inputs[1 - at]), solver.wiring.routes.size(node))
+        return factor.one_each(factor.selecting(rng, solver.turn), size)
+    feed = solver.feeds.of(node)
+    if (
+        at in flow.gains
+        or is_pole(node, at)
+        or (flow.role is Role.MULTIPLIES and feed and at != feed.carrier)
+    ):
+        return np.ones(())
+    return activations(solver, node.inputs[at])
+
+
+def sparse(solver: "Solver", node: Description, at: int) -> Array:
+    """As `neutral`, but using every bit, and any tap of a window."""
+    values = neutral(solver, node, at)
+    if solver.wiring.is_weight(node, at):
+        factor = Factor(node, at)
+        sizes = full_precision(solver.rng, factor.count) * abs(values).max() / 2
+        return factor.one_each(factor.spread(solver.rng), sizes)
+    return values if values.shape else abs(full_precision(solver.rng, node.inputs[at].shape)) * 0.75
