@@ -26,6 +26,7 @@ COMMANDS = {
     "export": ("export", "Build the proofs and write proofs/."),
     "goals": ("goals", "Show a theorem's goal, and step through tactics."),
     "lint": ("lint", "Check registrations and the proofs' freshness."),
+    "opcheck": ("opcheck", "Check candidate models against a PyTorch reference."),
     "verify": ("export", "Rebuild and recheck the proofs, and compare proofs/."),
 }
 

@@ -1,5 +1,6 @@
 """Checks a file that defines `ModelNew` against one that defines `Model`. This runs in a worker."""
 
+import atexit
 import importlib.util
 import sys
 import traceback
@@ -39,6 +40,7 @@ class Outcome:
 _loaded: list[tuple[Task, Any, Callable[[], Any]]] = []
 """The last task, with its `Problem` and its `get_init_inputs`."""
 _references = ExitStack()
+atexit.register(_references.close)
 
 
 def check_candidate(task: Task, path: Path, name: str) -> Outcome | UsageError:

@@ -1,0 +1,100 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+REFERENCE = """
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(width))
+
+    def forward(self, x):
+        if torch.compiler.is_exporting():
+            with open(__file__ + ".traces", "a") as log:
+                log.write("x")
+        return x * self.weight
+
+def get_inputs():
+    return [torch.randn(2, 8)]
+
+def get_init_inputs():
+    return [8]
+"""
+
+
+def candidate(body, top=""):
+    return f"""
+import os, torch
+{top}
+class ModelNew(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(width))
+
+    def forward(self, x):
+        print("noise")
+        return {body}
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reference.py").write_text(REFERENCE)
+    (tmp_path / "right.py").write_text(candidate("(self.weight * x).detach()"))
+    return tmp_path
+
+
+def test_a_folder_of_candidates_is_graded_in_a_worker_with_one_trace(folder):
+    sources = {
+        "a_no_weight.py": candidate("x.clone()", "torch.set_default_dtype(torch.float64)").replace(
+            "ones(width)", "ones(width).float()"
+        ),
+        "b_syntax.py": "def (",
+        "c_empty.py": "",
+        "d_exits.py": "import sys; sys.exit(0)",
+        "z_crashes.py": candidate("os._exit(0)"),
+        "_helper.py": "",
+    }
+    for name, source in sources.items():
+        (folder / name).write_text(source)
+    words = [sys.executable, "-m", "pybounds", "opcheck", "reference.py", ".", "--json", "--jobs", "1"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    results = {result["name"]: result for result in json.loads(done.stdout)["results"]}
+    assert {name: result["verdict"] for name, result in results.items()} == {
+        "a_no_weight.py": "mismatch",
+        "b_syntax.py": "error",
+        "c_empty.py": "error",
+        "d_exits.py": "error",
+        "right.py": "pass",
+        "z_crashes.py": "error",
+    }
+    assert (
+        "ModelNew" in results["c_empty.py"]["message"] and "SyntaxError" in results["b_syntax.py"]["message"]
+    )
+    assert done.returncode == 1 and (folder / "reference.py.traces").read_text() == "x"
+
+
+def test_gradients_are_checked_on_request(folder, command):
+    words = "opcheck", "reference.py", "right.py", "--jobs", 0
+    assert command(*words).exit_code == 0
+    result = command(*words, "--backward")
+    assert result.exit_code == 1 and "grad_fn" in result.output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["right.py", "right.py"], "does not define Model or get_inputs"),
+        (["reference.py", "missing.py"], "does not exist"),
+        (["missing.py", "right.py"], "not a file"),
+        (["reference.py", "right.py", "--device", "abacus"], "abacus"),
+    ],
+)
+def test_a_bad_reference_or_path_is_a_usage_error(folder, command, words, message):
+    result = command("opcheck", *words, "--jobs", 0, "--json")
+    assert result.exit_code == 2 and message in json.loads(result.stdout)["problems"][0]
