@@ -4,11 +4,13 @@ import PyBounds.Bounds.Accumulate.Exact
 import PyBounds.Bounds.Accumulate.Kernels
 import PyBounds.Bounds.Accumulate.Range
 import PyBounds.Bounds.Accumulate.Textbook
+import PyBounds.Bounds.Accumulate.Units
 import PyBounds.Bounds.Approximation
 import PyBounds.Bounds.Attention
 import PyBounds.Bounds.Attention.Correction
 import PyBounds.Bounds.Attention.Gather
 import PyBounds.Bounds.Attention.Gradient
+import PyBounds.Bounds.Attention.Merges
 import PyBounds.Bounds.Attention.Quotient
 import PyBounds.Bounds.Attention.Recurrence
 import PyBounds.Bounds.Attention.Scaled
@@ -75,4 +77,5 @@ import PyBounds.Model.Function
 import PyBounds.Model.Gather
 import PyBounds.Model.Rounder
 import PyBounds.Model.Score
+import PyBounds.Recheck.Main
 /- The whole library. A proof file that this module does not reach fails the export. -/

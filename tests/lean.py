@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from pybounds.authoring.export import ROOT_MODULES
+from pybounds.authoring.lean import Project
 from pybounds.errors import UsageError
-from pybounds.proofs.export import ROOT_MODULES
-from pybounds.proofs.lean import Project
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -24,7 +24,7 @@ LAYERS = [
     ["gradients"],
     ["judge"],
     ["running"],
-    ["pytorch", "probes"],
+    ["pytorch", "probes", "authoring"],
     ["opchecking"],
     ["differences", "registry"],
     ["cli", "pytest_plugin"],

@@ -1,18 +1,18 @@
-"""`pybounds export` and `pybounds verify`: the commands that need Lean."""
+"""`pybounds export`, `verify` and `link`: the commands that work on a Lean project."""
 
 from pathlib import Path
 
 import click
 
-from pybounds.proofs import export as exporter
-from pybounds.proofs.lean import Project
+from pybounds.authoring import export as exporter
+from pybounds.authoring.lean import Project
 
 project_option = click.option(
     "--root",
     "project",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     callback=lambda _context, _parameter, root: Project.find(root),
-    help="The checkout that holds lakefile.lean. By default, the one around the current folder.",
+    help="The folder that holds lakefile.lean. By default, the one around the current folder.",
 )
 
 
@@ -31,3 +31,11 @@ def verify(project: Project, clean: bool) -> None:
     """Rebuild and recheck the proofs, and fail if proofs/ differs."""
     exporter.verify(project, clean=clean)
     click.echo("The kernel accepts every proof, and proofs/ is what they export.")
+
+
+@click.command()
+@project_option
+def link(project: Project) -> None:
+    """Point a project of your own theorems at the installed library, so that `lake build` works in it."""
+    project.link()
+    click.echo(f"The library is at {Project.library().root}.")

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from pybounds.authoring import dojo
+from pybounds.authoring.lean import Project
 from pybounds.cli import EXIT_FAILED
 from pybounds.cli.export import project_option
-from pybounds.proofs import dojo
-from pybounds.proofs.lean import Project
 
 
 @click.command()

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pybounds.authoring.export import ROOT_MODULES
 from pybounds.proofs.evaluate import Rule
-from pybounds.proofs.export import ROOT_MODULES
 from pybounds.proofs.store import load
 from tests.lean import run_lean
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from pybounds.authoring import export
 from pybounds.errors import UsageError
-from pybounds.proofs import export
 from pybounds.proofs.store import load
 
 HERE = Path(__file__).parent

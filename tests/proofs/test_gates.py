@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from pybounds.authoring import export
+from pybounds.authoring.lean import Project
 from pybounds.errors import Refusal
-from pybounds.proofs import catalogue, export
+from pybounds.proofs import catalogue
 from pybounds.proofs.freshness import digest
-from pybounds.proofs.lean import Project
 from pybounds.proofs.store import load
 from tests.lean import built_project
 

@@ -12,11 +12,24 @@ def mentions (e x : Expr) : Bool := e.containsFVar x.fvarId!
 /-- Succeeds if `action` does. -/
 def succeeds {α} (action : QuoteM α) : QuoteM Bool := try discard action; pure true catch _ => pure false
 
-/-- Splits a hypothesis at `∧`, under any `∀`. -/
+/-- The fields of `e`, if it is a conjunction or another structure of hypotheses that is not a model. -/
+private def fields? (e : Expr) : MetaM (Option (Array Expr)) := do
+  if let some (a, b) := e.and? then return #[a, b]
+  let env ← getEnv
+  let .const name levels := e.getAppFn | return none
+  if !isStructure env name || modelAttribute.hasTag env name || name == ``Iff then return none
+  forallTelescope (← inferType (mkAppN (.const (getStructureCtor env name).name levels) e.getAppArgs)) fun fields _ => do
+    let types ← fields.mapM fun field => do zetaReduce (← inferType field)
+    if types.any fun type => fields.any (mentions type) then return none
+    if types.any (·.getUsedConstants.any (modelAttribute.hasTag env)) then
+      throwError "the structure `{name}` holds a model. Tag it @[model] too, or make that model a hypothesis of its own"
+    return types
+
+/-- Splits a hypothesis at `∧` and into the fields of structures, under any `∀`. -/
 partial def conjuncts (e : Expr) : MetaM (Array Expr) :=
   forallTelescope e.cleanupAnnotations fun bound body => do
-    let some (a, b) := body.cleanupAnnotations.and? | return #[e.cleanupAnnotations]
-    ((← conjuncts a) ++ (← conjuncts b)).mapM (mkForallFVars bound ·)
+    let some parts ← fields? body.cleanupAnnotations | return #[e.cleanupAnnotations]
+    (← parts.flatMapM conjuncts).mapM (mkForallFVars bound ·)
 
 /-- The model that `e` applies, possibly under `∀`. -/
 def modelOf? (e : Expr) : MetaM (Option Name) := do

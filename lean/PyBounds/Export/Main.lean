@@ -1,5 +1,6 @@
 import Lean.PrettyPrinter
 import Lean.Util.CollectAxioms
+import PyBounds.Export.Definitions
 import PyBounds.Export.Json
 import PyBounds.Export.Rule
 /-! The exporter. It reads the built environment, never the source text, and prints as one line of JSON
@@ -10,10 +11,10 @@ open Lean Meta
 /-- The axioms of Lean's own logic. -/
 def allowedAxioms : List Name := [``propext, ``Classical.choice, ``Quot.sound]
 
-/-- The modules of this project that are loaded, with their declarations. -/
-def projectModules (env : Environment) : Array (Name × Array Name) :=
+/-- The loaded modules of the library and of the project under `roots`, with their declarations. -/
+def projectModules (env : Environment) (roots : List String) : Array (Name × Array Name) :=
   (env.header.moduleNames.zip env.header.moduleData).filterMap fun (module, data) =>
-    if module.getRoot == `PyBounds then some (module, data.constNames) else none
+    if module.getRoot == `PyBounds || roots.contains module.getRoot.toString then some (module, data.constNames) else none
 
 private def checkAxioms (name : Name) : MetaM Unit := do
   let some used := (← collectAxioms name).find? (!allowedAxioms.contains ·) | return
@@ -88,10 +89,12 @@ private structure Entry where
 
 /-- Checks one declaration, and gives what its tags export. -/
 private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name) (module name : Name)
-    (certified : Bool) : QuoteM (Array Entry) := do
+    (own certified : Bool) : QuoteM (Array Entry) := do
   let env ← getEnv
   let info ← getConstInfo name
   let entry (file : String) (value : Json) : Array Entry := #[{ file, name := name.toString, value }]
+  -- A project that imports the library keeps a copy of its formulas and models, and not of its theorems.
+  unless own || formulaAttribute.hasTag env name || modelAttribute.hasTag env name do return #[]
   unless info.isUnsafe do checkAxioms name
   if let some model := witnessAttribute.getParam? env name then
     unless info.isTheorem && concludes model info.type do
@@ -105,28 +108,32 @@ private def entries (witnesses : Array (Name × ConstantInfo)) (met : Array Name
     return entry errorModel (← theoremJson module name "fact" {})
   if formulaAttribute.hasTag env name then return entry "formulas" (← formulaJson name certified)
   if modelAttribute.hasTag env name then
-    let own := ((witnesses.filter (·.1 == name)).map (·.2.name)).qsort Name.lt
+    let shown := ((witnesses.filter (·.1 == name)).map (·.2.name)).qsort Name.lt
     return entry "models" (json% {
-      doc: $(← doc name), "module": $module, definition: $(← definition name), witnesses: $own })
+      doc: $(← doc name), "module": $module, definition: $(← definition name), witnesses: $shown })
   return #[]
 
-/-- Prints the project's modules, the artifacts' entries and every problem found. The quotations in the
-`certified` modules have passed the kernel before. -/
-def printProofs (certified : List String) : QuoteM Unit := do
+/-- Prints the project's modules, the artifacts' entries and every problem found. The project's modules lie under
+`roots`, and the quotations in the `certified` ones have passed the kernel before. -/
+def printProofs (roots certified : List String) : QuoteM Unit := do
   let env ← getEnv
-  let modules := projectModules env
+  let modules := projectModules env roots
   let witnesses := modules.flatMap fun (_, names) => names.filterMap fun name =>
     return (← witnessAttribute.getParam? env name, ← env.find? name)
   let met := witnessed env witnesses
   let mut all : Array Entry := Format.all.toArray.map fun f => { file := "formats", name := f.name, value := formatJson f }
   let mut problems : Array Json := #[]
   for (module, names) in modules do
+    let own := roots.contains module.getRoot.toString
     for name in names do
-      try all := all ++ (← entries witnesses met module name (certified.contains module.toString))
+      try all := all ++ (← entries witnesses met module name own (!own || certified.contains module.toString))
       catch error =>
         let line := (← findDeclarationRanges? name).map (·.selectionRange.pos.line)
         let message := (← error.toMessageData.format).pretty (width := 100000)
         problems := problems.push (json% { "module": $module, line: $line, name: $name, message: $message })
+  let exported := (all.filter (·.file != "formats")).map (·.name.toName)
+  for (name, value) in ← definitions (modules.map (·.1)) exported do
+    all := all.push { file := "definitions", name := name.toString, value }
   IO.println (json% { modules: $(modules.map (·.1)), entries: $all, problems: $problems }).compress
 
 end PyBounds.Export

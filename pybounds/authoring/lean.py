@@ -1,18 +1,28 @@
-"""Runs Lean on a checkout. Only people who work on the proofs need this."""
+"""Runs Lean on a checkout, on the installed library, or on a project of a user's own theorems."""
 
+import hashlib
+import json
 import os
+import re
+import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pybounds.errors import Refusal, UsageError
-from pybounds.proofs.freshness import digest
+from pybounds.proofs.freshness import digest, require_fresh_sources, source_files
+from pybounds.proofs.store import default_root, load
+
+LIBRARY = "PyBounds"
+LINK = ".lake/pybounds"
+"""Where a user's `lakefile.lean` finds the library."""
 
 
 @dataclass(frozen=True)
 class Project:
-    """A checkout of the Lean sources."""
+    """A Lake project whose sources are under `lean/`."""
 
     root: Path
 
@@ -21,13 +31,64 @@ class Project:
         """The project at `root`, or else the one around the current folder or around this package."""
         here = Path.cwd()
         candidates = [root.resolve()] if root else [here, *here.parents, Path(__file__).resolve().parents[2]]
-        for candidate in candidates:
-            if all((candidate / name).is_file() for name in ("lakefile.lean", "lean/PyBounds.lean")):
-                return cls(candidate)
+        for candidate in map(cls, candidates):
+            if (candidate.root / "lakefile.lean").is_file() and candidate.modules:
+                return candidate
         raise UsageError(
-            f"{root or here} is not a checkout of pybounds, with lakefile.lean and lean/PyBounds.lean. "
-            "Run this command in a checkout, or name one with --root."
+            f"{root or here} is not a checkout of pybounds or a project of your own theorems: it needs "
+            "lakefile.lean, and a module such as lean/MyKernels.lean. Name one with --root."
         )
+
+    @classmethod
+    def library(cls) -> Self:
+        """The library that this package uses. That of a wheel is built in a cache, where Lake may write."""
+        shipped = default_root()
+        if shipped.name != "_shipped":
+            return cls(shipped)
+        version = hashlib.sha256(json.dumps(load().manifest["sources"]).encode()).hexdigest()[:16]
+        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pybounds", version)
+        try:
+            root.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=root.parent) as staging:
+                for name in () if root.exists() else source_files(shipped):
+                    (target := Path(staging, "copy", name)).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(shipped / name, target)
+                if not root.exists():
+                    os.replace(Path(staging, "copy"), root)
+        except OSError as error:
+            if not root.exists():
+                raise UsageError(f"cannot copy the Lean library to {root}: {error}") from error
+        require_fresh_sources(root, load().manifest["sources"])
+        return cls(root)
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules that import all the others: those straight under `lean/`."""
+        names = sorted(path.stem for path in (self.root / "lean").glob("*.lean"))
+        return [name for name in names if re.fullmatch(r"[A-Za-z]\w*", name)]
+
+    @property
+    def is_library(self) -> bool:
+        return LIBRARY in self.modules
+
+    def link(self) -> None:
+        """Points a user's project at the library, and pins it to the same Lean."""
+        if self.is_library:
+            return
+        library, link, pin = self.library(), self.root / LINK, self.root / "lean-toolchain"
+        if LINK not in (self.root / "lakefile.lean").read_text("utf-8"):
+            raise UsageError(f'{self.root / "lakefile.lean"} needs the line: require pybounds from "{LINK}"')
+        try:
+            link.parent.mkdir(exist_ok=True)
+            if link.resolve() != library.root.resolve():
+                link.unlink(missing_ok=True)
+                link.symlink_to(library.root, target_is_directory=True)
+            if not pin.exists():
+                pin.write_text(f"{library.toolchain}\n", "utf-8")
+        except OSError as error:
+            raise UsageError(f"cannot link {link} to the library: {error}") from error
+        if self.toolchain != library.toolchain:
+            raise UsageError(f"{pin} names {self.toolchain}, and this pybounds needs {library.toolchain}.")
 
     @property
     def toolchain(self) -> str:
@@ -40,8 +101,10 @@ class Project:
     @property
     def program(self) -> str:
         """`PYBOUNDS_LAKE`, or else the `lake` that the set-up script installed, or else the one on PATH."""
-        installed = self.root / ".toolchain" / "bin" / "lake"
-        return os.environ.get("PYBOUNDS_LAKE") or (str(installed) if installed.is_file() else "lake")
+        installed = (root / ".toolchain" / "bin" / "lake" for root in (self.root, default_root()))
+        return os.environ.get("PYBOUNDS_LAKE") or next(
+            (str(each) for each in installed if each.is_file()), "lake"
+        )
 
     @property
     def _built(self) -> Path:
@@ -93,14 +156,14 @@ class Project:
         settings = {"LAKE_ARTIFACT_CACHE": "false"} if clean else {}
         self.require("the proofs do not build", "build", "--quiet", *modules, **settings)
 
-    def recheck(self) -> None:
+    def replay(self) -> None:
         """Replays every built declaration through Lean's kernel, which no option or tactic can then skip."""
         # The checker takes whatever it finds, so what is left of deleted files has to go.
         for module in self._built.rglob("*.olean"):
             if not (self.root / "lean" / module.relative_to(self._built).with_suffix(".lean")).exists():
                 module.unlink()
-        self.require("the kernel rejects the built proofs", "env", "leanchecker", "PyBounds")
+        self.require("the kernel rejects the built proofs", "env", "leanchecker", *self.modules)
 
-    def run(self, source: str) -> str:
+    def run(self, source: str, **environment: str) -> str:
         """What the Lean program `source` prints. Its imports must be built."""
-        return self.require("Lean failed", "env", "lean", "--stdin", stdin=source)
+        return self.require("Lean failed", "env", "lean", "--stdin", stdin=source, **environment)

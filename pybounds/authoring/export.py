@@ -8,18 +8,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from pybounds.authoring.lean import LIBRARY, Project
 from pybounds.errors import Refusal, UsageError
 from pybounds.files.atomic import write_atomically
 from pybounds.proofs import catalogue
 from pybounds.proofs.freshness import ADVICE, source_digests
-from pybounds.proofs.lean import Project
 from pybounds.proofs.store import VERSION
 
 MANIFEST = "proofs/manifest.json"
 EXPORTER = "PyBounds.Export.Main"
-ROOT_MODULES = ("PyBounds", EXPORTER)
+ROOT_MODULES = (LIBRARY, EXPORTER)
 _CERTIFIED = ".lake/certified.json"
-_TABLES = ("formats", "formulas", "models")
+_TABLES = ("formats", "formulas", "models", "definitions")
 _DRIVER = """
 open PyBounds
 set_option maxHeartbeats 0
@@ -34,16 +34,18 @@ def generate(project: Project, *, clean: bool = False, incremental: bool = False
 
     If `incremental`, the kernel does not check again the quotations of a module that has not changed.
     """
-    sources = source_digests(project.root)
-    project.build(*ROOT_MODULES, clean=clean)
+    project.link()
+    sources, roots = source_digests(project.root), project.modules
+    project.build(*roots, EXPORTER, clean=clean)
     record, stamps = project.root / _CERTIFIED, project.stamps()
     unchanged = _unchanged(record, stamps) if incremental else []
-    imports = "".join(f"import {module}\n" for module in ROOT_MODULES)
-    printed = project.run(f"{imports}{_DRIVER}run_meta (Export.printProofs {_line(unchanged)}).run' {{}}")
+    imports = "".join(f"import {module}\n" for module in (*roots, EXPORTER))
+    call = f"run_meta (Export.printProofs {_line(roots)} {_line(unchanged)}).run' {{}}"
+    printed = project.run(f"{imports}{_DRIVER}{call}")
     exported = json.loads(printed.rstrip().rpartition("\n")[2])
     if source_digests(project.root) != sources:
         raise Refusal("the Lean sources changed during the export: run it again")
-    if problems := _problems(exported, sources):
+    if problems := _problems(exported, sources, project):
         raise Refusal("\n\n".join(["the proofs cannot be exported.", *problems]))
     write_atomically(record, _line(stamps).encode())
 
@@ -60,9 +62,11 @@ def generate(project: Project, *, clean: bool = False, incremental: bool = False
         "sources": sources,
         "artifacts": {name: hashlib.sha256(text.encode()).hexdigest() for name, text in artifacts.items()},
     }
-    error_models = {name: table for name, table in tables.items() if name not in _TABLES}
-    files = {f"proofs/{name}": text for name, text in artifacts.items()}
-    return files | {MANIFEST: _dump(manifest), catalogue.PATH: catalogue.page(error_models, tables["models"])}
+    files = {f"proofs/{name}": text for name, text in artifacts.items()} | {MANIFEST: _dump(manifest)}
+    if project.is_library:
+        error_models = {name: table for name, table in tables.items() if name not in _TABLES}
+        files[catalogue.PATH] = catalogue.page(error_models, tables["models"])
+    return files
 
 
 def verify(project: Project, *, clean: bool = False) -> None:
@@ -70,7 +74,7 @@ def verify(project: Project, *, clean: bool = False) -> None:
     files = generate(project, clean=clean)
     if stale := differences(project.root, files):
         raise Refusal(f"These files are not what the Lean sources export: {', '.join(stale)}. {ADVICE}")
-    project.recheck()
+    project.replay()
 
 
 def differences(root: Path, files: dict[str, str]) -> list[str]:
@@ -117,7 +121,7 @@ def _unchanged(record: Path, stamps: dict[str, str]) -> list[str]:
     return same if EXPORTER in same else []
 
 
-def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
+def _problems(exported: dict[str, Any], sources: dict[str, str], project: Project) -> list[str]:
     # What Lean generates has no line, and its problems also show in the declaration that it came from.
     found = [problem for problem in exported["problems"] if problem["line"]] or exported["problems"]
     problems = [
@@ -127,7 +131,7 @@ def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
     ]
     imported = {catalogue.source_of(module) for module in exported["modules"]}
     problems += [
-        f"{source}: nothing imports this file. Import it in lean/PyBounds.lean, or delete it"
+        f"{source}: nothing imports this file. Import it in lean/{project.modules[0]}.lean, or delete it"
         for source in sorted(sources)
         if source.startswith("lean/") and source not in imported
     ]
@@ -135,6 +139,11 @@ def _problems(exported: dict[str, Any], sources: dict[str, str]) -> list[str]:
         f'{entry["name"]}: "{entry["file"]}" is not an error model\'s id, such as "EM-DOT"'
         for entry in exported["entries"]
         if "kind" in entry["value"] and not re.fullmatch(r"EM-[A-Z0-9]+", entry["file"])
+    ]
+    problems += [
+        f"{entry['name']}: the namespace PyBounds is the library's. Give this theorem one of your own"
+        for entry in exported["entries"]
+        if "kind" in entry["value"] and not project.is_library and entry["name"].startswith("PyBounds.")
     ]
     return problems
 

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pybounds.authoring.lean import Project
 from pybounds.errors import Refusal, UsageError
-from pybounds.proofs.lean import Project
 
 _PATCHES = {
     # Lean redirects the standard streams while it elaborates, so the REPL has to open the real ones.

@@ -1,0 +1,1 @@
+"""All that needs Lean: exporting and verifying proofs, stepping through them, and judging cases again."""
