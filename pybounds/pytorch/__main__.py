@@ -10,6 +10,7 @@ def operator_table() -> str:
     rows = (
         f"| {topic} | {', '.join(f'`{name}`' for name in sorted(topics[topic]))} |"
         for topic in sorted(topics)
+        if topic
     )
     return "\n".join(["| Kind | Operators |", "|---|---|", *rows])
 

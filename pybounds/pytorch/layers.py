@@ -11,15 +11,18 @@ import torch
 from torch.utils import _pytree as pytree
 
 from pybounds.arithmetic.declared import Arithmetic
-from pybounds.errors import UsageError
+from pybounds.errors import Refusal, UsageError
 from pybounds.gradients.vjp import vjp
 from pybounds.graph.description import describe
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report, combine
-from pybounds.pytorch.labels import operator_name, source_name
-from pybounds.pytorch.lower import Lowering, arguments_of, floating
+from pybounds.pytorch.known import same
+from pybounds.pytorch.labels import floating, is_operator, operator_name, source_of
+from pybounds.pytorch.lower import Lowering
 from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import Kind
+from pybounds.pytorch.program import arguments_of
+from pybounds.pytorch.refusals import listed
 from pybounds.pytorch.spec import TorchSpec
 from pybounds.pytorch.trace import trace
 
@@ -50,8 +53,9 @@ def _first(result: Any) -> Any:
 
 def operators(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, list[Layer]]:
     """Runs the model one ATen operator at a time. Each that does more than move elements is a layer."""
-    traced, lowering, layers = trace(model, inputs, {}), Lowering(every_cast=True), []
-    values = traced.bind((inputs, {}), {})
+    traced, layers = trace(model, inputs, {}), []
+    values = traced.bind(list(filter(torch.is_tensor, pytree.tree_leaves(inputs))), {})
+    refused: dict[str, None] = {}
 
     def run(node: Any, *given: Any) -> Any:
         args, keywords = arguments_of(node, dict(zip(node.all_input_nodes, given, strict=True)))
@@ -59,21 +63,29 @@ def operators(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, li
 
     def spec(node: Any, *given: Any) -> Any:
         described = pytree.tree_map_only(torch.Tensor, describe, given)
-        result = lowering.attempt(node, dict(zip(node.all_input_nodes, described, strict=True)))
-        return result[0] if isinstance(result, list) else result
+        lowering = Lowering(dict(zip(node.all_input_nodes, described, strict=True)), every_cast=True)
+        result = lowering.attempt(node)
+        refused.update(lowering.refused)
+        return describe(result[0] if isinstance(result, list) else result)
 
     for node in traced.steps():
         given = [values[source] for source in node.all_input_nodes]
         values[node] = run(node, *given)
+        if "read" in node.meta and not same(values[node], node.meta["read"]):
+            raise Refusal(
+                "The model's own run decides a close call otherwise than exact arithmetic does, and so takes "
+                "other steps. Use other inputs, or name submodules with layers=."
+            )
         entry = OPERATORS.get(operator_name(node.target))
-        if not hasattr(node.target, "namespace") or not floating([node]):
+        if not is_operator(node.target) or not floating(node):
             continue
-        if entry is None or entry.kind in (Kind.COMPUTES, Kind.SELECTS):
-            path = [name for name, _ in node.meta.get("nn_module_stack", {}).values() if name][-1:]
-            name = " ".join([*path, source_name(node).partition(".")[0]])
+        if entry is None or entry.kind not in (Kind.MOVES, Kind.MAKES):
+            source = source_of(node)
+            name = f"{source.module} {source.name.partition('.')[0].removesuffix('_')}".strip()
             layers.append(Layer(name, partial(run, node), partial(spec, node), given, _first(values[node])))
             spec(node, *given)
-    lowering.finish()
+    if refused:
+        raise Refusal(listed(refused))
     return pytree.tree_map_only(torch.fx.Node, values.__getitem__, traced.outputs), layers
 
 

@@ -5,7 +5,7 @@ weight is. Arithmetic on integers is also done for real, on the inputs' values.
 """
 
 import operator
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,122 +16,259 @@ from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe, walk
 from pybounds.ops.casts import cast, intermediate
-from pybounds.ops.structure import broadcast_to, detach
-from pybounds.pytorch.labels import is_frozen, operator_name, source_name
+from pybounds.ops.structure import broadcast_to, concatenate, detach
+from pybounds.pytorch import known, refusals
+from pybounds.pytorch.known import Certainty
+from pybounds.pytorch.labels import examples, floating, operator_name, source_of
 from pybounds.pytorch.operators import OPERATORS
-from pybounds.pytorch.operators.table import Call, Entry, Kind, known_tensor
-from pybounds.pytorch.trace import Trace
+from pybounds.pytorch.operators.table import Call, Entry, Kind
+from pybounds.pytorch.program import Trace, ancestors, arguments_of, mapped, read
 
 _CONVERSIONS = ("to", "_to_copy", "type_as", "copy", "copy_")
+_ROUND_NOTHING = ("view.dtype", "signbit", "searchsorted", "bucketize", "isin")
+"""They have no lowering, and PyTorch may run them on floating-point values that are known exactly."""
 
 
-def arguments_of(node: Any, values: dict[Any, Any]) -> tuple[Any, Any]:
-    args, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-    return args, dict(keywords)
-
-
-def _examples(nodes: Sequence[Any]) -> list[Any]:
-    """The fake tensors that tracing gave these nodes."""
-    return [x for node in nodes for x in pytree.tree_leaves(node.meta.get("val")) if torch.is_tensor(x)]
-
-
-def floating(nodes: Sequence[Any]) -> bool:
-    return any(x.is_floating_point() or x.is_complex() for x in _examples(nodes))
+class OtherValues(Exception):
+    """The reference read a value, and it is no longer the one that the trace was made for."""
 
 
 def _run(node: Any, args: Any, keywords: Any) -> Any:
     # A tensor made here need not have the strides that it had in the trace.
     target = torch.reshape if operator_name(node.target) in ("view", "_unsafe_view") else node.target
-    with torch.no_grad():
-        return target(*args, **keywords)
+    devices: list[Any] = []
+    mapped(args, lambda x: devices.append(x.device), torch.Tensor)
+    if away := [device for device in devices if device.type != "cpu"]:
+        args = mapped(args, lambda x: x.to(away[0]), torch.Tensor)
+    if operator_name(node.target) == "view.dtype":
+        args = [args[0].contiguous(), *args[1:]]
+    try:
+        with torch.no_grad():
+            return target(*args, **{name: x for name, x in keywords.items() if name != "device"})
+    except (IndexError, RuntimeError) as error:
+        raise UsageError(f"PyTorch rejects its operands ({error}). Pass values that it accepts.") from None
 
 
 class Lowering:
     """One pass over a graph. It goes on past an operator with no theorem, so that all are named at once."""
 
-    def __init__(self, *, every_cast: bool) -> None:
-        self.every_cast = every_cast
-        self._refused: dict[str, None] = {}
+    def __init__(self, values: dict[Any, Any], *, every_cast: bool) -> None:
+        self.values, self.every_cast = values, every_cast
+        self.refused: dict[str, None] = {}
+        self._certainty: dict[Any, Certainty] = {}
+        self._known: dict[Any, Any] = {}
+        self._stored: set[Any] = set()
+        self._doubts: dict[Any, Description] = {}
+        self._routed = False
 
-    def run(self, traced: Trace, values: dict[Any, Any]) -> Any:
+    def run(self, traced: Trace) -> Any:
+        self._stored = _stored(traced.results)
         for node in traced.steps():
-            values[node] = self.attempt(node, values)
+            self.values[node] = self.attempt(node)
         self.finish()
-        return pytree.tree_map(lambda node: self.result(node, values), traced.outputs)
+        return pytree.tree_map(self._result, traced.outputs)
 
-    def result(self, node: Any, values: dict[Any, Any]) -> Description | None:
-        if not (isinstance(node, torch.fx.Node) and _examples([node])):
+    def answer(self, node: Any, reader: Any) -> Any:
+        """A node's values, for a reference that asks while it is traced."""
+        for step in ancestors([node], self.values):
+            self.values[step] = self.attempt(step)
+        self.finish()
+        return self._readable(node, reader)
+
+    def _readable(self, node: Any, reader: Any) -> Any:
+        example = node.meta["val"]
+        if reader is read and example.is_floating_point() and example.numel() != 1:
+            raise Refusal(refusals.READS_FLOATS)
+        if self.certainty(node) != Certainty.ROUNDED:
+            return self.known(node)
+        x = self.values[node]
+        if reader is not read or x.size != 1 or not (x.dtype == "bool" or known.is_unrounded(x)):
+            raise Refusal(refusals.READS_ROUNDED)
+        return known.exact_values(x, example.dtype)
+
+    def _result(self, node: Any) -> Description | None:
+        if not (isinstance(node, torch.fx.Node) and examples(node)):
             return None
-        return _held(describe(values[node]), node) if self.every_cast else describe(values[node])
+        x = _held(describe(self.values[node]), node) if self.every_cast else describe(self.values[node])
+        if self._doubts and x.size:
+            x = known.unless_doubtful(
+                x, concatenate([each.reshape(-1) for each in self._doubts.values()]).max()
+            )
+        return replace(x, assumes=(*x.assumes, known.ROUTES)) if self._routed and x.inputs else x
 
     def finish(self) -> None:
-        if self._refused:
-            listed = "".join(f"\n  {entry}" for entry in self._refused)
-            raise Refusal(f"No theorem covers these operators of the reference:{listed}")
+        if self.refused:
+            raise Refusal(refusals.listed(self.refused))
 
-    def attempt(self, node: Any, values: dict[Any, Any]) -> Any:
+    def certainty(self, node: Any) -> Certainty:
+        if node not in self._certainty:
+            x = self.values[node]
+            plain = not isinstance(x, Description) or all(
+                part.dtype is not None and not np.any(part.error) for part in walk(x)
+            )
+            self._certainty[node] = Certainty.EXACT if plain else Certainty.ROUNDED
+        return self._certainty[node]
+
+    def known(self, node: Any) -> Any:
+        """A node's values in exact arithmetic, on the host."""
+        if node not in self._known:
+            x, sources = self.values[node], node.all_input_nodes
+            if self.certainty(node) == Certainty.ROUNDED:
+                raise Refusal(refusals.INDEX_ROUNDED)
+            if torch.is_tensor(x):
+                self._known[node] = x.detach().cpu()
+            elif "read" in node.meta:
+                self._known[node] = node.meta["read"]
+            elif sources and node.target is not operator.getitem and self._runs_exactly(node):
+                self._known[node] = self._on_known(node)
+            else:
+                self._known[node] = known.exact_values(x, node.meta["val"].dtype)
+        return self._known[node]
+
+    def _runs_exactly(self, node: Any) -> bool:
+        return self.certainty(node) == Certainty.EXACT or not floating(*node.all_input_nodes)
+
+    def _on_known(self, node: Any) -> Any:
+        return _run(
+            node, *arguments_of(node, {source: self.known(source) for source in node.all_input_nodes})
+        )
+
+    def _rely_on(self, node: Any, seen: Any) -> None:
+        """No output is certain unless this node surely has the values `seen`."""
+        if self.certainty(node) != Certainty.EXACT and seen.numel():
+            self._doubts[node] = (self.values[node] != seen) & (seen == seen)
+
+    def attempt(self, node: Any) -> Any:
         """The node's value; or, if it is refused, one of its shape."""
         try:
-            return self._lower(node, values)
+            value = self._lower(node)
         except (Refusal, UsageError) as error:
             # A misuse after a refusal may be no more than an effect of the stand-in.
-            if isinstance(error, Refusal) or not self._refused:
-                name = source_name(node)
-                self._refused[f"{name}: {error}" if str(error) else name] = None
-            return pytree.tree_map(_stand_in, node.meta.get("val"))
+            if isinstance(error, Refusal) or not self.refused:
+                name = source_of(node).name
+                self.refused[f"{name}: {error}" if str(error) else name] = None
+            value = pytree.tree_map(_stand_in, node.meta["val"])
+        self._certainty[node] = self._certainty_of(node, value)
+        return value
 
-    def _lower(self, node: Any, values: dict[Any, Any]) -> Any:
-        if any(source not in values for source in node.all_input_nodes):
-            raise Refusal("it runs a subgraph.")
-        args, keywords = arguments_of(node, values)
+    def _certainty_of(self, node: Any, value: Any) -> Certainty:
+        if not any(isinstance(x, Description) for x in (value if isinstance(value, list) else [value])):
+            return Certainty.EXACT
+        maker = node.args[0] if node.target is operator.getitem else node
+        entry, carried = (
+            _entry(maker),
+            max(map(self.certainty, maker.all_input_nodes), default=Certainty.EXACT),
+        )
+        if not floating(node):
+            return Certainty.CHOSEN if entry and entry.chooses else carried
+        kept = isinstance(value, Description) and (value.dtype or (entry and entry.kind in _EXACT))
+        return Certainty.EXACT if kept and carried == Certainty.EXACT else Certainty.ROUNDED
+
+    def _lower(self, node: Any) -> Any:
+        if "read" in node.meta:
+            return self._check(node)
+        args, keywords = arguments_of(node, self.values)
         if node.target is operator.getitem:
             if (part := args[0][args[1]] if args[1] < len(args[0]) else None) is None:
-                raise Refusal("only its first result is covered.")
+                raise Refusal(refusals.LATER_RESULT)
             return part
-        if not all(isinstance(size, int) for x in _examples([node]) for size in x.shape):
-            raise Refusal("its shape depends on the data. Select with torch.where instead.")
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and (
-            operator_name(node.target) not in OPERATORS
-        ):
-            raise Refusal("it is random. Pass its result as an input, or put the module in eval mode.")
-        entry = OPERATORS.get(operator_name(node.target))
-        exact = entry is not None and entry.kind in (Kind.MOVES, Kind.SELECTS)
-        described = any(isinstance(x, Description) for x in pytree.tree_leaves((args, keywords)))
-        if not described and (exact or not floating([node])):
+        entry, sources = _entry(node), node.all_input_nodes
+        if any(x.is_complex() for x in examples(node)):
+            raise Refusal(refusals.advice("complex"))
+        if entry is None and torch.Tag.nondeterministic_seeded in node.target.tags:
+            raise Refusal(refusals.random(source_of(node).name))
+        exact = entry is not None and entry.kind in _EXACT
+        described = any(isinstance(self.values[source], Description) for source in sources)
+        integral = not floating(node, *sources)
+        if not described and (integral or (exact and not (entry and entry.chooses))):
             return _run(node, args, keywords)
-        if not exact and not floating([node, *node.all_input_nodes]):
-            try:
-                return _run(
-                    node, *arguments_of(node, {x: _known(x, values[x]) for x in node.all_input_nodes})
-                )
-            except Refusal:
-                if entry is None:
-                    raise
-        if entry is None or not _examples([node]):
-            raise Refusal("")
-        return self._apply(node, entry, args, keywords)
+        certainty = max(map(self.certainty, sources), default=Certainty.EXACT)
+        moves = entry is not None and entry.kind == Kind.MOVES
+        if certainty == Certainty.EXACT and not moves and (integral or _rounds_nothing(node)):
+            return self._on_known(node)
+        try:
+            if entry is None or not examples(node):
+                raise Refusal(refusals.advice(operator_name(node.target)))
+            return self._apply(node, entry, args, keywords)
+        except Refusal:
+            if not integral or certainty != Certainty.CHOSEN:
+                raise
+        for source in sources:
+            self._rely_on(source, self.known(source))
+        return self._on_known(node)
+
+    def _check(self, node: Any) -> Any:
+        """A read, which must give what it gave when it was traced."""
+        (source,), seen = node.all_input_nodes, node.meta["read"]
+        if self.refused:
+            return seen
+        try:
+            now = self._readable(source, node.target)
+        except Refusal:
+            raise OtherValues from None
+        if not known.same(node.target(now), seen):
+            raise OtherValues
+        chosen = self.certainty(source) == Certainty.CHOSEN
+        self._routed |= chosen
+        if node.target is not read:
+            return known.nonzero(self.values[source], seen) if chosen else seen
+        # A test such as `if mask.any()` only skips work that has no element to reach.
+        if not (chosen and seen.dtype == torch.bool and seen.numel() == 1):
+            self._rely_on(source, seen)
+        return seen
 
     def _apply(self, node: Any, entry: Entry, args: Any, keywords: Any) -> Any:
-        call = Call(node, _examples([node])[0], rounds=self.every_cast or _converts(node))
-        args, keywords = pytree.tree_map_only(torch.Tensor, describe, (args, keywords))
-        result = entry.build(call, *args, **keywords)
-        if entry.kind == Kind.COMPUTES:
-            parts = [part.reshape(call.shape) for part in (result if isinstance(result, tuple) else [result])]
-            parts = [call.rounded(intermediate(part) if _is_inner(node) else part) for part in parts]
+        given = entry.signature.bind(node.target, args, keywords)
+        given = dict(zip(given, mapped(given.values(), describe, torch.Tensor), strict=True))
+        rounds = self.every_cast or source_of(node).name.partition(".")[0] in _CONVERSIONS
+        call = Call(node, given, rounds=rounds, stored=node in self._stored, lowering=self)
+        if not any(x.numel() for x in examples(node)):
+            return pytree.tree_map(lambda x: describe(torch.empty_like(x, device="cpu")), node.meta["val"])
+        result = entry.build(call, **given)
+        if entry.kind in (Kind.COMPUTES, Kind.CHOOSES):
+            parts = list(result) if isinstance(result, tuple) else [result]
+            for at, (part, example) in enumerate(zip(parts, examples(node), strict=False)):
+                if part is not None:
+                    parts[at] = part = describe(part).reshape(tuple(example.shape))
+                if part is not None and entry.kind == Kind.COMPUTES and example.is_floating_point():
+                    inner = intermediate(part) if _is_inner(node) else part
+                    parts[at] = call.rounded(inner, dtype_name(example.dtype))
             result = parts if isinstance(node.meta["val"], tuple | list) else parts[0]
-        return pytree.tree_map_only(Description, detach, result) if is_frozen(node) else result
+        return pytree.tree_map_only(Description, detach, result) if source_of(node).frozen else result
 
 
-def _converts(node: Any) -> bool:
-    """Whether the reference itself asks for a conversion here."""
-    return source_name(node).partition(".")[0] in _CONVERSIONS
+_EXACT = (Kind.MOVES, Kind.SELECTS)
+
+
+def _entry(node: Any) -> Entry | None:
+    return OPERATORS.get(operator_name(node.target)) if node.op == "call_function" else None
+
+
+def _rounds_nothing(node: Any) -> bool:
+    name = operator_name(node.target)
+    return name in _ROUND_NOTHING or name.partition(".")[0] in _ROUND_NOTHING
+
+
+def _stored(results: list[Any]) -> set[Any]:
+    """The nodes whose elements reach an output unchanged."""
+    found, pending = set(), list(results)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            if (entry := _entry(node)) and entry.kind == Kind.MOVES:
+                pending += node.all_input_nodes
+    return found
 
 
 def _is_inner(node: Any) -> bool:
     """Whether this is an inner value of an operator that PyTorch defines by others."""
-    source = source_name(node)
-    parts = source != operator_name(node.target) and all(source_name(user) == source for user in node.users)
-    return parts and floating([node])
+    source = source_of(node)
+    return bool(node.users) and all(source_of(user) is source for user in node.users) and not _whole(node)
+
+
+def _whole(node: Any) -> bool:
+    called, own = source_of(node).name, operator_name(node.target)
+    return called.partition(".")[0].removesuffix("_") == own.partition(".")[0]
 
 
 def _held(x: Description, node: Any) -> Description:
@@ -141,13 +278,8 @@ def _held(x: Description, node: Any) -> Description:
     return cast(x, dtype) if plain else x
 
 
-def _known(node: Any, value: Any) -> Any:
-    return known_tensor(value, node.meta["val"]) if isinstance(value, Description) else value
-
-
 def _stand_in(example: Any) -> Any:
     if not torch.is_tensor(example):
         return 1
-    shape = [size if isinstance(size, int) else 1 for size in example.shape]
     plain = example.is_floating_point() or example.is_complex()
-    return broadcast_to(np.zeros((), "float32" if plain else dtype_name(example.dtype)), shape)
+    return broadcast_to(np.zeros((), "float32" if plain else dtype_name(example.dtype)), tuple(example.shape))

@@ -8,15 +8,18 @@ from torch.utils import _pytree as pytree
 
 from pybounds.arrays.convert import is_array, is_torch
 from pybounds.arrays.dtypes import torch_dtype
+from pybounds.arrays.target import KERNEL_DEVICE
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, walk
 from pybounds.ops.casts import stored_dtype
-from pybounds.pytorch.lower import Lowering
-from pybounds.pytorch.trace import Trace, trace
+from pybounds.pytorch.lower import Lowering, OtherValues
+from pybounds.pytorch.program import Trace
+from pybounds.pytorch.trace import trace
 
 
 class TorchSpec:
-    """Traces its reference once for each combination of shapes, types and plain arguments."""
+    """Traces its reference once for each combination of shapes, types and plain arguments, and again
+    whenever a value that the reference read has changed."""
 
     def __init__(self, reference: Callable[..., Any], *, every_cast: bool, parameters: bool) -> None:
         self.reference, self.every_cast, self.parameters = reference, every_cast, parameters
@@ -30,12 +33,33 @@ class TorchSpec:
         return f"from_torch({self.__name__})"
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        device = self._device(pytree.tree_leaves((args, keywords)))
         args, keywords = pytree.tree_map(lambda x: describe(x) if is_array(x) else x, (args, keywords))
         replaced: dict[int, Description] = {}
         if self.parameters:
             args, replaced = self._without_parameters(args)
-        traced = self._trace(args, keywords)
-        return Lowering(every_cast=self.every_cast).run(traced, traced.bind((args, keywords), replaced))
+        leaves, structure = pytree.tree_flatten((args, keywords))
+        key = self._key(leaves, structure, device)
+
+        def lowered() -> Any:
+            traced = self._traces[key]
+            values = traced.bind([x for x in leaves if isinstance(x, Description)], replaced)
+            return Lowering(values, every_cast=self.every_cast).run(traced)
+
+        if key in self._traces:
+            try:
+                return lowered()
+            except OtherValues:
+                pass
+        examples = [_example(x, device) if isinstance(x, Description) else x for x in leaves]
+        self._traces[key] = trace(self.reference, *pytree.tree_unflatten(examples, structure))
+        try:
+            return lowered()
+        except OtherValues:
+            raise UsageError(
+                f"{self} reads the values of a parameter, and was given others than the module holds. "
+                "Leave parameters=True out, or compute with the parameter as a tensor."
+            ) from None
 
     def _without_parameters(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[int, Description]]:
         own = list(self._module.parameters()) if self._module is not None else []
@@ -48,27 +72,31 @@ class TorchSpec:
     def _held(self) -> list[Any]:
         return [] if self._module is None else [*self._module.parameters(), *self._module.buffers()]
 
-    def _trace(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Trace:
-        leaves, structure = pytree.tree_flatten((args, keywords))
-        arrays: list[Any] = [node.array for node in walk(*(x for x in leaves if isinstance(x, Description)))]
-        device = next((x.device for x in (*self._held(), *arrays) if is_torch(x)), None)
-        kinds = [(x.shape, _dtype(x)) if isinstance(x, Description) else repr(x) for x in leaves]
-        key = (
+    def _device(self, leaves: list[Any]) -> Any:
+        """Where the kernel runs."""
+        described = walk(*(x for x in leaves if isinstance(x, Description)))
+        tensors: Any = filter(is_torch, (*self._held(), *leaves, *(node.array for node in described)))
+        found = (x.device for x in tensors if x.device.type != "cpu")
+        return next(found, None) or torch.device(KERNEL_DEVICE.get() or "cpu")
+
+    def _key(self, leaves: list[Any], structure: Any, device: Any) -> Hashable:
+        autocast = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+        return (
             structure,
-            *kinds,
+            *((x.shape, _dtype(x)) if isinstance(x, Description) else repr(x) for x in leaves),
             device,
-            torch.is_autocast_enabled(device.type if device else "cpu"),
+            autocast and torch.get_autocast_dtype(device.type),
+            torch.get_default_dtype(),
             *((id(x), x.dtype, x.shape) for x in self._held()),
             *(part.training for part in (() if self._module is None else self._module.modules())),
         )
-        if key not in self._traces:
-            examples = [
-                torch.empty(x.shape, dtype=_dtype(x), device=device) if isinstance(x, Description) else x
-                for x in leaves
-            ]
-            self._traces[key] = trace(self.reference, *pytree.tree_unflatten(examples, structure))
-        return self._traces[key]
 
 
 def _dtype(x: Description) -> Any:
     return torch_dtype(stored_dtype(x) or ("float64" if x.wide else "float32"))
+
+
+def _example(x: Description, device: Any) -> Any:
+    example = torch.empty((), dtype=_dtype(x), device=device).expand(x.shape)
+    example.described = x
+    return example

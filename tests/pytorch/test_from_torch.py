@@ -13,34 +13,25 @@ def draw(*shape, dtype=torch.float32):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
 
 
-def test_every_operator_without_a_theorem_is_named_at_once():
+def test_every_operator_without_a_theorem_is_named_at_once_with_a_way_forward():
     def reference(x):
         return (
-            x.sort().values
-            + torch.lgamma(x).floor()
-            + x.max(1).indices[:, None]
-            + F.dropout(x)
-            + x[x > 0].sum()
+            x.digamma() + torch.lgamma(x).erfinv() + F.dropout(x) + torch.linalg.inv(x) + torch.rand_like(x)
         )
 
-    with pytest.raises(pb.Refusal, match=r"lgamma\n +floor"):
-        pb.compare_layers(lambda x: x.lgamma().floor(), draw(3, 4))
+    with pytest.raises(pb.Refusal, match=r"lgamma\n +erfinv"):
+        pb.compare_layers(lambda x: x.lgamma().erfinv(), draw(3, 4))
     with pytest.raises(pb.Refusal) as refusal:
-        pb.from_torch(reference)(draw(3, 4))
+        pb.from_torch(reference)(draw(4, 4))
     for text in (
-        "sort",
+        "digamma",
         "lgamma",
-        "floor",
-        "max.dim: only its first",
-        "dropout: it is random",
-        "index.Tensor: its shape depends",
+        "erfinv",
+        "dropout: it is random. Pass its mask",
+        "rand_like: it is random",
     ):
         assert text in str(refusal.value)
-
-
-def test_a_reference_that_branches_on_its_data_is_refused():
-    with pytest.raises(pb.Refusal, match="could not trace"):
-        pb.from_torch(lambda x: x if x.sum() > 0 else -x)(draw(3))
+    assert str(refusal.value).endswith("pass its result as an input.")
 
 
 def test_softmax_norms_and_attention_stay_whole():

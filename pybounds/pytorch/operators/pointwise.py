@@ -11,49 +11,61 @@ from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import Refusal
 from pybounds.graph.description import Description, describe
 from pybounds.graph.registry import find_function
-from pybounds.ops import selection
 from pybounds.ops.casts import intermediate
-from pybounds.ops.functions.elementary import exp, expm1, log
-from pybounds.pytorch.operators.spelt_out import as_norm
+from pybounds.ops.functions.activations import gelu, softplus
+from pybounds.ops.functions.elementary import exp, expm1, log, log1p, sqrt
+from pybounds.ops.selection import clamp, is_nan, maximum, minimum, relu, where
+from pybounds.ops.softmax import logsumexp
+from pybounds.ops.structure import broadcast_to, stack
 from pybounds.pytorch.operators.table import Call, Kind, holds_number, lowers
+from pybounds.pytorch.recognise.attention import as_normalised_attention
+from pybounds.pytorch.recognise.merges import as_merge
+from pybounds.pytorch.recognise.norms import as_norm
+from pybounds.pytorch.refusals import advice
 
 _ARITHMETIC, _FUNCTIONS, _SELECTION = "Arithmetic", "Functions", "Comparing and choosing"
 
 
 def _scaled(call: Call, y: Any, alpha: float) -> Description:
-    y = call.promoted(1, y)
+    y = call.promoted(y)
     return describe(y) if alpha == 1 else call.rounded(call.number(alpha) * y)
 
 
 @lowers(_ARITHMETIC, "add.Tensor add.Scalar")
-def _add(call: Call, x: Any, y: Any, alpha: float = 1) -> Description:
-    return call.promoted(0, x) + _scaled(call, y, alpha)
+def _add(call: Call, x: Any, other: Any, alpha: float) -> Description:
+    if call.dtype == "bool":
+        return (describe(x) != 0) | (describe(other) * alpha != 0)
+    return as_merge(call, call.promoted(x) + _scaled(call, other, alpha))
 
 
 @lowers(_ARITHMETIC, "sub.Tensor sub.Scalar")
-def _subtract(call: Call, x: Any, y: Any, alpha: float = 1) -> Description:
-    return call.promoted(0, x) - _scaled(call, y, alpha)
+def _subtract(call: Call, x: Any, other: Any, alpha: float) -> Description:
+    return as_merge(call, call.promoted(x) - _scaled(call, other, alpha))
 
 
-def _factor(call: Call, position: int, x: Any) -> Description:
+def _factor(call: Call, x: Any) -> Description:
     """A plain number that multiplies or divides is kept in float32."""
-    return call.promoted(position, x) if isinstance(x, Description) else describe(x)
+    return call.promoted(x) if isinstance(x, Description) else call.number(x, "float64")
 
 
 @lowers(_ARITHMETIC, "mul.Tensor mul.Scalar")
-def _multiply(call: Call, x: Any, y: Any) -> Description:
-    product = _factor(call, 0, x) * _factor(call, 1, y)
-    return as_norm(call, "rsqrt", 0, x, y, as_norm(call, "rsqrt", 1, y, x, product))
+def _multiply(call: Call, x: Any, other: Any) -> Description:
+    if call.dtype == "bool":
+        return (describe(x) != 0) & (describe(other) != 0)
+    product = _factor(call, x) * _factor(call, other)
+    return as_norm(call, "rsqrt", 0, x, other, as_norm(call, "rsqrt", 1, other, x, product))
 
 
 @lowers(_ARITHMETIC, "div.Tensor div.Scalar")
-def _divide(call: Call, x: Any, y: Any) -> Description:
-    return as_norm(call, "sqrt", 0, x, y, _factor(call, 0, x) / _factor(call, 1, y))
+def _divide(call: Call, x: Any, other: Any) -> Description:
+    dividend, divisor = _factor(call, x), _factor(call, other)
+    steps = as_normalised_attention(call, dividend, divisor, as_merge(call, dividend / divisor))
+    return as_norm(call, "sqrt", 0, x, other, steps)
 
 
 @lowers(_ARITHMETIC, "pow.Tensor_Scalar")
 def _power(call: Call, x: Description, exponent: float) -> Description:
-    x = call.promoted(0, x)
+    x = call.promoted(x)
     if exponent in (3, -2):
         # PyTorch rounds the square first.
         return call.rounded(x * x) * x if exponent == 3 else 1 / call.rounded(x * x)
@@ -63,82 +75,131 @@ def _power(call: Call, x: Description, exponent: float) -> Description:
 
 
 @lowers(_ARITHMETIC, "pow.Scalar")
-def _power_of(call: Call, base: float, x: Description) -> Description:
-    if not base > 0:
-        raise Refusal("its base is not positive.")
-    return exp(call.promoted(1, x) * log(call.number(base)))
+def _power_of(call: Call, x: float, exponent: Description) -> Description:
+    if not x > 0:
+        raise Refusal("its base is not positive. Take the sign out first.")
+    return exp(call.promoted(exponent) * log(call.number(x)))
 
 
-def _register_function(name: str) -> None:
+def _register_function(name: str, formula: Callable[[Description], Description] | None = None) -> None:
     @lowers(_FUNCTIONS, name)
-    def build(call: Call, x: Description, *args: Any, **keywords: Any) -> Any:
-        return find_function(name)(call.promoted(0, x), *args, **keywords)
+    def build(call: Call, x: Description) -> Any:
+        return (formula or find_function(name))(call.promoted(x))
 
 
 for _name in (
     *("exp", "exp2", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos"),
-    *("tanh", "erf", "sigmoid", "silu", "gelu", "softplus"),
+    *("tanh", "erf", "sigmoid", "silu"),
 ):
     _register_function(_name)
 
 
-@lowers(_FUNCTIONS, "log2")
-def _log2(call: Call, x: Description) -> Any:
-    return intermediate(log(call.promoted(0, x))) / math.log(2)
+def _odd(of_magnitude: Callable[[Description], Description]) -> Callable[[Description], Description]:
+    return lambda x: where(x < 0, -of_magnitude(-x), of_magnitude(x))
 
 
-@lowers(_FUNCTIONS, "log10")
-def _log10(call: Call, x: Description) -> Any:
-    return intermediate(log(call.promoted(0, x))) / math.log(10)
+# None of these formulas cancels, so each is about as sharp as the functions in it.
+_register_function("log2", lambda x: intermediate(log(x)) / math.log(2))
+_register_function("log10", lambda x: intermediate(log(x)) / math.log(10))
+_register_function("sinh", lambda x: (expm1(x) - expm1(-x)) * 0.5)
+_register_function("cosh", lambda x: (exp(x) + exp(-x)) * 0.5)
+_register_function("asinh", _odd(lambda x: log1p(x + x * x / (1 + sqrt(x * x + 1)))))
+_register_function("acosh", lambda x: log1p((x - 1) + sqrt(x - 1) * sqrt(x + 1)))
+_register_function("atanh", lambda x: (log1p(x) - log1p(-x)) * 0.5)
+
+
+@lowers(_FUNCTIONS, "gelu")
+def _gelu(call: Call, x: Description, approximate: str) -> Description:
+    return gelu(call.promoted(x), approximate)
+
+
+@lowers(_FUNCTIONS, "softplus")
+def _softplus(call: Call, x: Description, beta: float, threshold: float) -> Description:
+    return softplus(call.promoted(x), beta, threshold)
 
 
 @lowers(_FUNCTIONS, "leaky_relu")
-def _leaky_relu(_: Call, x: Description, slope: float = 0.01) -> Description:
-    return selection.where(x > 0, x, x * slope)
+def _leaky_relu(_: Call, x: Description, negative_slope: float) -> Description:
+    return where(x > 0, x, x * negative_slope)
 
 
 @lowers(_FUNCTIONS, "elu")
-def _elu(_: Call, x: Description, alpha: float = 1, scale: float = 1, inner: float = 1) -> Description:
-    return selection.where(x > 0, x * scale, expm1(x * inner) * (alpha * scale))
+def _elu(_: Call, x: Description, alpha: float, scale: float, input_scale: float) -> Description:
+    return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale))
 
 
-def _register_exact(names: str, op: Callable[..., Description]) -> None:
+@lowers(_FUNCTIONS, "logaddexp")
+def _logaddexp(call: Call, x: Description, other: Description) -> Description:
+    return logsumexp(stack([broadcast_to(call.promoted(each), call.shape) for each in (x, other)], -1), -1)
+
+
+@lowers(_FUNCTIONS, "hypot")
+def _hypot(call: Call, x: Description, other: Description) -> Description:
+    x, other = call.promoted(x), call.promoted(other)
+    return where((abs(x) == math.inf) | (abs(other) == math.inf), math.inf, sqrt(x * x + other * other))
+
+
+def _register_unary(names: str, op: Callable[[Description], Description]) -> None:
     @lowers(_SELECTION, names, Kind.SELECTS)
-    def build(call: Call, *operands: Any) -> Description:
-        dtype = call.dtype
-        if dtype == "bool" and len(operands) == 2:
-            dtype = dtype_name(torch.result_type(call.traced(0), call.traced(1)))
-        return op(*(None if x is None else call.promoted(at, x, dtype) for at, x in enumerate(operands)))
+    def build(call: Call, x: Description) -> Description:
+        return op(call.promoted(x))
+
+
+_register_unary("neg", operator.neg)
+_register_unary("abs", operator.abs)
+_register_unary("relu", relu)
+_register_unary("sign", lambda x: where(x > 0, 1, where(x < 0, -1, 0)))
+_register_unary("isnan", is_nan)
+_register_unary("isinf", lambda x: abs(x) == math.inf)
+
+
+def _register_binary(names: str, op: Callable[[Description, Description], Description]) -> None:
+    @lowers(_SELECTION, names, Kind.SELECTS)
+    def build(call: Call, x: Any, other: Any) -> Description:
+        dtype = dtype_name(torch.result_type(call.traced(x), call.traced(other)))
+        return op(call.promoted(x, dtype), call.promoted(other, dtype))
 
 
 for _name in ("lt", "le", "eq", "ne", "ge", "gt"):
-    _register_exact(f"{_name}.Tensor {_name}.Scalar", getattr(operator, _name))
-_register_exact("neg", operator.neg)
-_register_exact("abs", operator.abs)
-_register_exact("relu", selection.relu)
-_register_exact("maximum", selection.maximum)
-_register_exact("minimum", selection.minimum)
-_register_exact("clamp clamp.Tensor", selection.clamp)
-_register_exact("hardtanh", lambda x, low=-1, high=1: selection.clamp(x, low, high))
-_register_exact("sign", lambda x: selection.where(x > 0, 1, selection.where(x < 0, -1, 0)))
-_register_exact("isnan", selection.is_nan)
-_register_exact("isinf", lambda x: abs(x) == math.inf)
+    _register_binary(f"{_name}.Tensor {_name}.Scalar", getattr(operator, _name))
+_register_binary("maximum", maximum)
+_register_binary("minimum", minimum)
+_register_binary("fmax", lambda x, y: where(is_nan(x), y, where(is_nan(y), x, maximum(x, y))))
+_register_binary("fmin", lambda x, y: where(is_nan(x), y, where(is_nan(y), x, minimum(x, y))))
+
+
+@lowers(_SELECTION, "clamp clamp.Tensor clamp_min clamp_min.Tensor clamp_max clamp_max.Tensor", Kind.SELECTS)
+def _clamp(call: Call, x: Description, min: Any = None, max: Any = None) -> Description:
+    return clamp(call.promoted(x), *(None if end is None else call.promoted(end) for end in (min, max)))
+
+
+@lowers(_SELECTION, "hardtanh", Kind.SELECTS)
+def _hardtanh(call: Call, x: Description, min_val: float, max_val: float) -> Description:
+    return _clamp(call, x, min_val, max_val)
 
 
 @lowers(_SELECTION, "where.self", Kind.SELECTS)
-def _where(call: Call, condition: Description, x: Description, y: Description) -> Description:
-    return selection.where(condition, call.promoted(1, x), call.promoted(2, y))
+def _where(call: Call, condition: Description, x: Description, other: Description) -> Description:
+    return where(condition, call.promoted(x), call.promoted(other))
 
 
-def _register_logical(name: str, op: Callable[..., Description]) -> None:
-    @lowers(_SELECTION, f"logical_{name} bitwise_{name}{'' if name == 'not' else '.Tensor'}")
-    def build(call: Call, *operands: Description) -> Description:
-        if call.dtype != "bool":
-            raise Refusal("its integers depend on rounding.")
-        return op(*(x if x.dtype == "bool" else x != 0 for x in operands))
+def _truth(call: Call, x: Description) -> Description:
+    if call.dtype != "bool":
+        raise Refusal(advice("bitwise_"))
+    return x if x.dtype == "bool" else x != 0
+
+
+def _register_logical(name: str, op: Callable[[Description, Description], Description]) -> None:
+    @lowers(_SELECTION, f"logical_{name} bitwise_{name}.Tensor", Kind.SELECTS)
+    def build(call: Call, x: Description, other: Description) -> Description:
+        return op(_truth(call, x), _truth(call, other))
 
 
 _register_logical("and", operator.and_)
 _register_logical("or", operator.or_)
 _register_logical("xor", operator.ne)
-_register_logical("not", operator.inv)
+
+
+@lowers(_SELECTION, "logical_not bitwise_not", Kind.SELECTS)
+def _not(call: Call, x: Description) -> Description:
+    return ~_truth(call, x)

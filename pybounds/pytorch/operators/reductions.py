@@ -4,80 +4,101 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pybounds.errors import Refusal
 from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
 from pybounds.ops.casts import intermediate
 from pybounds.ops.pooling import first_extreme
 from pybounds.ops.scans import prod
 from pybounds.ops.softmax import logsumexp
-from pybounds.ops.structure import rows
+from pybounds.ops.structure import broadcast_to, rows
 from pybounds.pytorch.operators.table import Call, lowers
+from pybounds.pytorch.recognise.attention import as_attention_lse
+from pybounds.pytorch.recognise.merges import as_merge_of_many
 
 _TOPIC = "Reductions and scans"
 
 Dims = int | Sequence[int] | None
 
 
-def _rows(x: Description, dims: Dims) -> Description:
-    """To PyTorch, no dimensions mean all of them."""
+def reduced(x: Description, dims: Dims) -> Description:
+    """`x`, with the terms of each result along its last axis. To PyTorch, no dimensions mean all of them."""
     given = [dims] if isinstance(dims, int) else dims
     return rows(x, given if given and x.ndim else range(x.ndim))
 
 
 def _register(names: str, reduce: Callable[[Description], Description]) -> None:
-    @lowers(_TOPIC, names)
-    def build(call: Call, x: Description, dims: Dims = None, *_: Any, **__: Any) -> Description:
-        return reduce(_rows(x if call.dtype == "bool" else call.promoted(0, x), dims))
+    @lowers(_TOPIC, names, implied="keepdim dtype")
+    def build(call: Call, x: Description, dim: Dims = None) -> Description:
+        return reduce(reduced(call.promoted(x), dim))
 
 
-_register("sum sum.dim_IntList", lambda x: x.sum(axis=-1))
 _register("mean mean.dim", lambda x: x.mean(axis=-1))
 _register("amax max", lambda x: x.max(axis=-1))
 _register("amin min", lambda x: x.min(axis=-1))
 _register("max.dim", lambda x: first_extreme("maximum", x))
 _register("min.dim", lambda x: first_extreme("minimum", x))
 _register("prod prod.dim_int", lambda x: prod(x, -1))
-_register("any any.dim any.dims", lambda x: (x != 0).max(axis=-1) != 0)
-_register("logsumexp", lambda x: logsumexp(x, -1))
+
+
+@lowers(_TOPIC, "sum sum.dim_IntList", implied="keepdim dtype")
+def _sum(call: Call, x: Description, dim: Sequence[int] | None = None) -> Description:
+    steps = reduced(call.promoted(x), dim).sum(axis=-1)
+    return as_merge_of_many(call, x, dim[0] % x.ndim, steps) if dim and len(dim) == 1 and x.ndim else steps
+
+
+@lowers(_TOPIC, "any any.dim any.dims", implied="keepdim")
+def _any(call: Call, x: Description, dim: Dims = None) -> Description:
+    terms = x[..., None] if dim == [] else reduced(x, dim)
+    return (terms != 0).max(axis=-1) != 0 if x.size else broadcast_to(False, call.shape)
+
+
+@lowers(_TOPIC, "logsumexp", implied="keepdim")
+def _logsumexp(call: Call, x: Description, dim: Dims) -> Description:
+    terms = reduced(call.promoted(x), dim)
+    return (
+        as_attention_lse(call, terms, logsumexp(terms, -1)) if x.size else broadcast_to(-math.inf, call.shape)
+    )
 
 
 def _register_scan(name: str) -> None:
-    @lowers(_TOPIC, name)
-    def build(call: Call, x: Description, dim: int, **_: Any) -> Any:
-        return find_function(name)(call.promoted(0, x).reshape(x.shape or 1), dim)
+    @lowers(_TOPIC, name, implied="dtype")
+    def build(call: Call, x: Description, dim: int) -> Any:
+        return find_function(name)(call.promoted(x).reshape(x.shape or 1), dim)
 
 
 _register_scan("cumsum")
 _register_scan("cumprod")
 
 
-@lowers(_TOPIC, "var.correction")
-def _variance(
-    _: Call, x: Description, dims: Dims = None, *, correction: Any = None, **__: Any
-) -> Description:
-    x = _rows(x, dims)
+@lowers(_TOPIC, "var.correction", implied="keepdim")
+def _variance(_: Call, x: Description, dim: Dims, correction: float | None) -> Description:
+    x = reduced(x, dim)
     squares = intermediate(x - intermediate(x.mean(axis=-1, keepdims=True))) ** 2
     return intermediate(squares.sum(axis=-1)) / max(
         0, x.shape[-1] - (1 if correction is None else correction)
     )
 
 
-@lowers(_TOPIC, "var_mean.correction")
-def _moments(call: Call, x: Description, dims: Dims = None, **keywords: Any) -> tuple[Description, ...]:
-    return _variance(call, x, dims, **keywords), _rows(x, dims).mean(axis=-1)
+@lowers(_TOPIC, "std.correction", implied="keepdim")
+def _deviation(call: Call, x: Description, dim: Dims, correction: float | None) -> Description:
+    return intermediate(_variance(call, x, dim, correction)) ** 0.5
 
 
-@lowers(_TOPIC, "std.correction")
-def _deviation(call: Call, *args: Any, **keywords: Any) -> Description:
-    return intermediate(_variance(call, *args, **keywords)) ** 0.5
+def _register_with_mean(name: str, spread: Callable[..., Description]) -> None:
+    @lowers(_TOPIC, f"{name}_mean.correction", implied="keepdim")
+    def build(call: Call, x: Description, dim: Dims, correction: float | None) -> tuple[Description, ...]:
+        return spread(call, x, dim, correction), reduced(x, dim).mean(axis=-1)
 
 
-@lowers(_TOPIC, "linalg_vector_norm")
-def _norm(_: Call, x: Description, order: float = 2, dims: Dims = None, *__: Any, **___: Any) -> Description:
-    x = _rows(x, dims)
-    if math.isinf(order):
-        return abs(x).max(axis=-1) if order > 0 else abs(x).min(axis=-1)
-    if order == 0:
-        raise Refusal("it counts the nonzero elements.")
-    return intermediate(((x if order == 2 else abs(x)) ** order).sum(axis=-1)) ** (1 / order)
+_register_with_mean("var", _variance)
+_register_with_mean("std", _deviation)
+
+
+@lowers(_TOPIC, "linalg_vector_norm", implied="keepdim dtype")
+def _norm(_: Call, x: Description, ord: float, dim: Dims) -> Description:
+    x = reduced(x, dim)
+    if math.isinf(ord):
+        return abs(x).max(axis=-1) if ord > 0 else abs(x).min(axis=-1)
+    if ord == 0:
+        return (x != 0).sum(axis=-1)
+    return intermediate(((x if ord == 2 else abs(x)) ** ord).sum(axis=-1)) ** (1 / ord)

@@ -1,0 +1,62 @@
+"""The values that a reference may look at, and what follows where they rest on a close call."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import torch
+
+from pybounds.arithmetic.declared import Arithmetic
+from pybounds.arrays.convert import to_numpy, to_torch
+from pybounds.graph.description import Description
+from pybounds.graph.evaluator import Evaluation
+from pybounds.ops.selection import where
+
+ROUTES = (
+    "The reference is traced for the choices that exact arithmetic makes. A choice that is too close to "
+    "call changes only the outputs that the chosen element reaches."
+)
+
+
+class Certainty(IntEnum):
+    """How far every correct kernel agrees on a value."""
+
+    EXACT = 0
+    CHOSEN = 1
+    """Integers or conditions that rest on a choice, such as a top-k. They agree but for close calls."""
+    ROUNDED = 2
+
+
+def exact_values(x: Description, dtype: Any) -> Any:
+    """What `x` is in exact arithmetic, as a tensor on the host."""
+    if x.array is not None:
+        return to_torch(to_numpy(x.array)).to(dtype)
+    evaluation = Evaluation(x, Arithmetic(profile="ieee", acc="float64"))
+    with evaluation.running():
+        return torch.tensor(to_numpy(evaluation.enclose().value)).to(dtype)
+
+
+def is_unrounded(x: Description) -> bool:
+    """Whether its steps round nothing at the values at hand, as when a count of steps is a float."""
+    evaluation = Evaluation(x, Arithmetic(profile="ieee"))
+    with evaluation.running():
+        return not np.any(to_numpy(evaluation.backend.widen(evaluation.enclose().budget)))
+
+
+def same(a: Any, b: Any) -> bool:
+    return a.shape == b.shape and to_numpy(a).tobytes() == to_numpy(b).tobytes()
+
+
+def nonzero(mask: Description, found: Any) -> Description:
+    """The indices `found`, each of them uncertain where the mask is."""
+    indices = found.numpy()
+    holds = mask.reshape(mask.shape or 1)[tuple(indices.T)] if indices.size else np.ones(len(indices), bool)
+    return where(holds[:, None], indices, indices + 1)
+
+
+def unless_doubtful(x: Description, doubt: Description) -> Description:
+    """`x`, of which nothing is known where the condition `doubt`, false in exact arithmetic, may hold."""
+    if not doubt.ndim:
+        return x[None][where(doubt, np.int64(1), np.int64(0))]
+    positions = np.arange(x.size).reshape(x.shape)
+    return x.reshape(-1)[where(doubt, positions + 1, positions)]
