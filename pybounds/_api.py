@@ -78,6 +78,7 @@ from pybounds.ops.structure import transpose as transpose
 from pybounds.probes.control import negative_control as negative_control
 from pybounds.probes.inputs import Input as Input
 from pybounds.probes.probe import probe as probe
+from pybounds.probes.sizes import Between as Between
 from pybounds.pytorch import compare_layers as compare_layers
 from pybounds.pytorch import from_torch as from_torch
 from pybounds.registry import guards as guards

@@ -87,7 +87,7 @@ class Cell:
         return Config(self.dtype, self.size, np.random.default_rng(entropy))
 
     def _setup(self) -> Setup:
-        options = {"dtype": self.dtype, "seed": self.seed}
+        options = {"dtype": self.dtype, "seed": self.seed, "repeat_seconds": 0}
         for given in (self.subject.options, self.variant.options):
             options |= given(self._config()) if callable(given) else given
         return set_up(self.subject.spec, self.subject.inputs(self._config()), **options)

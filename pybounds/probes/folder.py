@@ -38,7 +38,7 @@ def write_folder(folder: Path, setup: Setup, name: str, *, suffix: str = ".bin")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not empty. Old outputs there would be taken for new ones.")
     probes, lines = [], []
-    for number, stimulus in enumerate(stimuli(setup), 1):
+    for number, stimulus in enumerate(filter(lambda each: each.is_plain, stimuli(setup)), 1):
         place = f"{number:04}-{_plain(stimulus.name)}"
         expected, _ = setup.expected(stimulus.arrays)
         graph, arrays = to_graph(expected)

@@ -10,12 +10,15 @@ from pybounds.arithmetic.profiles import profile_of
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
+from pybounds.probes.invariance import check_invariance
 from pybounds.probes.replay import default_folder, save_failure
 from pybounds.probes.schedule import stimuli
 from pybounds.probes.session import Session
 from pybounds.probes.setup import Setup, set_up
+from pybounds.probes.shrink import shrunk
 from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Kernel, Trial
+from pybounds.probes.views import too_long_to_spread
 from pybounds.proofs.store import load
 from pybounds.running.frameworks import Absent, Framework
 
@@ -80,13 +83,19 @@ def run(
         setup, framework = on_machine(setup)
     except Absent as absent:
         return Report(verdict=Verdict.NOT_RUN, name=name, message=str(absent))
-    session = Session(kernel, setup, framework, explain, admits, review, least_calls)
+    session = Session(kernel, setup, framework, explain, least_calls, admits, review)
     for stimulus in (plan or stimuli)(setup):
         session.offer(stimulus)
         if session.stopped:
             break
+    if plan is None:
+        check_invariance(session)
+        for long in too_long_to_spread(setup):
+            session.summary.unavailable[f"far offsets in {long}"] = "the view would touch too many pages"
     summary = session.summary
     report = summary.report(name)
+    if summary.failure and plan is None and explain and setup.shrink:
+        report.details |= shrunk(session, summary.failure, name)
     if summary.failure and save is not False:
         folder = default_folder() if save is True else Path(save)
         try:

@@ -16,8 +16,9 @@ from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.serialise import descriptions
 from pybounds.judge.compare import checked_share
+from pybounds.probes.indices import draw_indices
 from pybounds.probes.inputs import Input, is_size
-from pybounds.probes.sizes import Binding, by_name, listed, requested
+from pybounds.probes.sizes import Between, Binding, by_name, listed, requested, split_ranges
 from pybounds.running.layouts import Placement, like, placement
 
 FRAMEWORKS = ("numpy", "torch", "jax")
@@ -59,6 +60,28 @@ class Setup:
     skip: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     max_resolution: float | None = None
+    ranges: dict[str, Between] = field(default_factory=dict)
+    invariant: tuple[str, ...] = ()
+    poison_unused: bool = False
+    shrink: bool = True
+    repeat_seconds: float | None = None
+    variant: int = 0
+    """Which values the inputs of lengths, offsets and pages take. 0 is for typical ones."""
+
+    def legal(self, name: str) -> Sequence[int]:
+        """The sizes that the caller allows for one dimension, in ascending order."""
+        if name in self.ranges:
+            return self.ranges[name].sizes
+        asked = sorted({sizes[name] for sizes in [*self.bindings, *self.listed]})
+        return range(1, max(asked[-1], 2 * max(self.tiles[name]) + 1) + 1) if name in self.tiles else asked
+
+    def allows(self, sizes: Binding) -> bool:
+        """Dimensions that come as a list of bindings may be tied, so they are allowed only together."""
+        loose = self.tiles.keys() | self.ranges.keys()
+        return all(sizes[name] in self.legal(name) for name in loose) and any(
+            all(sizes[name] == each[name] for name in sizes.keys() - loose)
+            for each in [*self.bindings, *self.listed]
+        )
 
     def placement(self, name: str, shape: Sequence[int]) -> Placement:
         """An input's own layout: that of its example, or else the one that it declares."""
@@ -76,11 +99,19 @@ class Setup:
         with kernel_device(self.device if self.framework == "torch" else None):
             return call_spec(self.spec, list(leaves.values())), leaves
 
+    def blocks(self, sizes: Binding) -> set[int]:
+        """What a page or a block of the kernel might be as long as: any tile, or any dimension."""
+        shapes = (given.bound_shape(sizes) for given in self.inputs.values())
+        return {size for listed in (*shapes, *self.tiles.values()) for size in listed}
+
     def placeholders(self, sizes: Binding) -> dict[str, Array]:
         """Arrays of the right shapes and types that take no memory, but for the fixed ones."""
         arrays = {}
         for name, given in self.inputs.items():
             shape, dtype = given.bound_shape(sizes), numpy_dtype(given.dtype)
+            if given.index_kind:
+                arrays[name] = draw_indices(name, given, sizes, self.blocks(sizes), self.seed, self.variant)
+                continue
             try:
                 arrays[name] = np.broadcast_to(
                     np.asarray(0 if given.value is None else given.value).astype(dtype), shape
@@ -126,6 +157,10 @@ def set_up(
     skip: str | Sequence[str] = (),
     only: str | Sequence[str] = (),
     max_resolution: float | None = None,
+    invariant: str | Sequence[str] = (),
+    poison_unused: bool = False,
+    shrink: bool = True,
+    repeat_seconds: float | None = None,
     min_certified: float = 0.5,
     arithmetic: Arithmetic | None = None,
     **keywords: Any,
@@ -147,6 +182,10 @@ def set_up(
         raise UsageError(f"specials is one of {', '.join(SPECIALS)}, not {specials!r}.")
     if max_resolution is not None and not (isinstance(max_resolution, Real) and float(max_resolution) > 0):
         raise UsageError(f"max_resolution is a positive number, not {max_resolution!r}.")
+    if repeat_seconds is not None and not (
+        isinstance(repeat_seconds, Real) and 0 <= float(repeat_seconds) < 1e9
+    ):
+        raise UsageError(f"repeat_seconds is a number of 0 or more, not {repeat_seconds!r}.")
 
     given = [
         x if isinstance(x, Input) else Input(x)
@@ -173,6 +212,9 @@ def set_up(
     names = list(dict.fromkeys(size for x in given for size in x.shape if isinstance(size, str)))
     tiled, vectors = by_name("tiles", tiles, names, least=1), by_name("vector", vector, names, least=1)
     named = dict(zip(_argument_names(spec, inputs, given), given, strict=True))
+    if stray := [name for name in _words("invariant", invariant) if name not in names]:
+        raise UsageError(f"invariant= names {stray[0]!r}, which is no named dimension of the inputs.")
+    sizes, ranges = split_ranges(sizes, names)
     if isinstance(sizes, list | tuple):
         first, *others = listed(sizes, names)
         bindings = [first]
@@ -199,6 +241,11 @@ def set_up(
         skip=_words("skip", skip),
         only=_words("only", only),
         max_resolution=None if max_resolution is None else float(max_resolution),
+        ranges=ranges,
+        invariant=_words("invariant", invariant),
+        poison_unused=_flag("poison_unused", poison_unused),
+        shrink=_flag("shrink", shrink),
+        repeat_seconds=None if repeat_seconds is None else float(repeat_seconds),
     )
 
 

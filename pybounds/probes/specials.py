@@ -17,20 +17,15 @@ _NAMES = ("subnormal", "near-overflow", "nan", "infinity")
 def separated(stimuli: Iterable[Stimulus], setup: Setup) -> Iterator[Stimulus]:
     """Marks the special probes. One that mixes special values with others comes first without them, so that
     excusing an infinity excuses nothing beside it."""
-    cleaned: tuple[dict[str, Array], dict[str, Array]] = ({}, {})
     for stimulus in stimuli:
         if stimulus.special or stimulus.name.partition(" in ")[0] in _NAMES:
             yield replace(stimulus, special=True)
         elif setup.specials == "require" or stimulus.name == "example":
             yield stimulus
         else:
-            if stimulus.arrays is not cleaned[0]:
-                cleaned = stimulus.arrays, _without_specials(stimulus.arrays, setup)
-            if not cleaned[1]:
-                yield stimulus
-                continue
-            yield replace(stimulus, arrays=stimulus.arrays | cleaned[1])
-            if not stimulus.views:
+            ordinary = _without_specials(stimulus.arrays, setup)
+            yield replace(stimulus, arrays=stimulus.arrays | ordinary)
+            if ordinary and stimulus.is_plain:
                 yield replace(stimulus, name=f"{stimulus.name} with specials", special=True)
 
 

@@ -30,8 +30,21 @@ class Stimulus:
     unused: dict[str, Array] = field(default_factory=dict)
     """For some arguments, the elements that no output depends on. The kernel finds NaN there."""
     memory: Memory = field(default_factory=Memory)
+    earlier: tuple["Stimulus", ...] = ()
+    """Calls that come first. Those of the same sizes use the same buffers, which are refilled in place."""
+    timed: bool = False
+    """It is repeated, in turn with the earlier ones, for as long as the budget for races lasts."""
     cause: str = ""
-    """The fault, if this fails, since the same values have passed when laid out plainly."""
+    """What to say if it fails and `plain` passes. `{names}` stands for the arguments at fault."""
+
+    @property
+    def plain(self) -> "Stimulus":
+        """The same values, in fresh buffers of the declared layout."""
+        return Stimulus(self.name, self.suggests, self.sizes, self.arrays, certifies=self.certifies)
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.views or self.aliases or self.unused or self.earlier) and self.memory == Memory()
 
     @property
     def label(self) -> str:

@@ -12,6 +12,7 @@ from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.text import finding
 from pybounds.judge.verdict import Status, Verdict
 from pybounds.probes.sizes import Binding
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Trial, failed
 
 
@@ -54,12 +55,15 @@ class Summary:
     _seen: dict[tuple[int, str], _Seen] = field(default_factory=dict)
     _ordinary: Report | None = None
 
+    def can_fail(self, stimulus: Stimulus) -> bool:
+        return self.specials == "require" or not stimulus.special
+
     def add(self, trial: Trial) -> None:
         report, stimulus = trial.report, trial.stimulus
         self.unstable += [report.name] * (not trial.stable)
         # A report holds its arrays for its records, and a run has too many to keep them all.
         light = replace(report, _later=Later(), _parts=None)
-        if failed(report) and stimulus.special and self.specials != "require":
+        if failed(report) and not self.can_fail(stimulus):
             self.reported.append(light)
             return
         if failed(report) and not self.failure:
@@ -90,7 +94,8 @@ class Summary:
             found = self.failure.report
             suggests = (
                 []
-                if self.failure.call.finding and not self.failure.stimulus.views
+                if self.failure.call.finding
+                and (self.failure.stimulus.cause or not self.failure.stimulus.views)
                 else [f"A failure of this probe suggests {self.failure.stimulus.suggests}."]
             )
             return replace(

@@ -18,6 +18,7 @@ from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.setup import Setup
 from pybounds.probes.stimulus import Stimulus
+from pybounds.running.bands import bits
 from pybounds.running.frameworks import Framework
 from pybounds.running.launch import Kernel as Kernel
 from pybounds.running.launch import Launch, raised
@@ -43,6 +44,12 @@ class Call:
     out: Any = None
     """Copies of the outputs, arranged as the kernel gave them."""
     finding: Finding | None = None
+    launch: Launch | None = None
+    """The buffers that it was made on, for as long as they may be needed again."""
+
+    @property
+    def raised(self) -> bool:
+        return self.finding is not None and self.finding.verdict == Verdict.ERROR
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +91,20 @@ def launch(setup: Setup, framework: Framework, stimulus: Stimulus) -> Launch:
 
 
 def call(kernel: Kernel, setup: Setup, framework: Framework, stimulus: Stimulus, expected: Any) -> Call:
-    return call_on(kernel, setup, stimulus, launch(setup, framework, stimulus), expected)
+    """Runs the kernel on fresh copies of the arrays, after the calls that the stimulus wants first."""
+    arguments = launch(setup, framework, stimulus)
+    for earlier in stimulus.earlier:
+        same = earlier.sizes == stimulus.sizes
+        if same:
+            arguments.refill(contents(setup, earlier))
+        BEFORE_CALL.get()(setup, stimulus)
+        try:
+            (arguments if same else launch(setup, framework, earlier))(kernel)
+        except (Exception, SystemExit) as error:
+            return Call(finding=Finding(Verdict.ERROR, raised(error)))
+    if stimulus.earlier:
+        arguments.refill(contents(setup, stimulus))
+    return call_on(kernel, setup, stimulus, arguments, expected)
 
 
 def call_on(kernel: Kernel, setup: Setup, stimulus: Stimulus, arguments: Launch, expected: Any) -> Call:
@@ -103,7 +123,7 @@ def collect(setup: Setup, arguments: Launch, returned: Any, expected: Any) -> Ca
     except UsageError as error:
         return Call(finding=Finding(Verdict.STRUCTURAL_MISMATCH, f"the output cannot be judged. {error}"))
     stray = arguments.stray_write([name for name, given in setup.inputs.items() if given.role == "in"])
-    return Call(out, Finding(Verdict.MISMATCH, stray) if stray else None)
+    return Call(out, Finding(Verdict.MISMATCH, stray) if stray else None, arguments)
 
 
 def outputs(setup: Setup, arguments: Launch, returned: Any, expected: Any) -> Any:
@@ -141,14 +161,16 @@ def same_bits(first: Any, second: Any) -> bool:
     ones, others = name_outputs(first), name_outputs(second)
     if ones.keys() != others.keys() or not all(map(is_array, [*ones.values(), *others.values()])):
         return False
-    for one, other in zip(map(to_numpy, ones.values()), map(to_numpy, others.values()), strict=True):
-        if (one.shape, one.dtype) != (other.shape, other.dtype):
-            return False
-        with np.errstate(all="ignore"):
-            equal = one.view(f"u{one.itemsize}") == other.view(f"u{one.itemsize}")
-            if not np.all(equal | ((one != one) & (other != other))):
-                return False
-    return True
+    return all(
+        (one.shape, one.dtype) == (other.shape, other.dtype) and not differing(one, other).any()
+        for one, other in zip(map(to_numpy, ones.values()), map(to_numpy, others.values()), strict=True)
+    )
+
+
+def differing(one: Array, other: Array) -> Array:
+    """The elements of two NumPy arrays whose bits differ, unless both are NaN."""
+    with np.errstate(all="ignore"):
+        return np.asarray((bits(one) != bits(other)) & ((one == one) | (other == other)))
 
 
 def failed(report: Report) -> bool:

@@ -122,13 +122,15 @@ class _Checker:
         names = dict(zip(self.setup.inputs, self.replaced.setup.inputs, strict=True))
         viewable = {old: new for old, new in names.items() if self.replaced.setup.inputs[new].layout == "any"}
         stimulus = replace(
-            trial.stimulus,
+            trial.stimulus.plain,
             arrays={names[name]: array for name, array in trial.stimulus.arrays.items()},
             views={viewable[name]: view for name, view in trial.stimulus.views.items() if name in viewable},
         )
         theirs = call(
             self.replaced.function, self.replaced.setup, self.their_framework, stimulus, trial.expected
         )
+        if theirs.raised and trial.stimulus.declinable:
+            return None
         if theirs.finding is None:
             self.replaced_log.add(trial, theirs.out)
         if self.entry.risk == Risk.BITWISE_EQUIVALENT and not same_bits(trial.call.out, theirs.out):

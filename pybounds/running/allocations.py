@@ -15,9 +15,9 @@ import numpy as np
 from pybounds.arrays.convert import is_torch, to_numpy, to_torch
 from pybounds.arrays.dtypes import numpy_dtype
 from pybounds.errors import UsageError
-from pybounds.running.bands import Bands, bits, pattern, trespass
+from pybounds.running.bands import Bands, bits, filler, pattern, trespass
 from pybounds.running.buffers import aligned
-from pybounds.running.layouts import Placement, poison
+from pybounds.running.layouts import Placement
 
 _FACTORIES = {
     "numpy": ("empty", "empty_like", "zeros", "zeros_like"),
@@ -78,7 +78,7 @@ class Allocations:
         if not extent or at.is_far(shape) or at.overlaps(shape):
             return made
         self.uninitialised += [name] * (empty and name not in self.uninitialised)
-        fill = poison((), dtype) if empty and self._fill == "nan" else np.zeros((), dtype)
+        fill = filler(self._fill if empty else "zero", dtype)
         size = extent * dtype.itemsize
         if len(self._guarded) == _MOST_GUARDED or (self._guarded and self._bytes + size > _MOST_BYTES):
             if empty:
@@ -170,10 +170,13 @@ class _Method:
 
 
 @contextmanager
-def native_memory_poisoned(framework: str) -> Iterator[None]:
-    """Reaches what `Allocations` cannot: ATen's `at::empty` on any device, and glibc's `malloc`."""
+def native_memory(framework: str, fill: str) -> Iterator[None]:
+    """Reaches what `Allocations` cannot: ATen's `at::empty` on any device, and glibc's `malloc`.
+
+    `fill` is `nan` or `zero`.
+    """
     with ExitStack() as stack:
-        if framework == "torch":
+        if framework == "torch" and fill == "nan":
             torch = sys.modules["torch"]
             # torch fills new memory with NaN only in its deterministic mode.
             was = torch.are_deterministic_algorithms_enabled()
@@ -185,5 +188,5 @@ def native_memory_poisoned(framework: str) -> Iterator[None]:
         if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
             m_perturb = -6  # New blocks get the complement of the value's low byte, and 0xFF… is a NaN.
             stack.callback(mallopt, m_perturb, int(os.environ.get("MALLOC_PERTURB_") or 0))
-            mallopt(m_perturb, 0x100)
+            mallopt(m_perturb, 0x100 if fill == "nan" else 0xFF)
         yield

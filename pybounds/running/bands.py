@@ -67,6 +67,11 @@ def pattern(fill: str, dtype: np.dtype[Any], salt: int) -> Array:
         return salted if np.isnan(salted.view(dtype).astype(np.float64)).all() else plain
 
 
+def filler(fill: str, dtype: np.dtype[Any]) -> Array:
+    """One value of that kind, for memory that has not been written yet."""
+    return poison((), dtype) if fill == "nan" else pattern(fill, dtype, 0)[:1].view(dtype).reshape(())
+
+
 def overwritten(band: Array, expected: Array) -> Array:
     """The indices at which the bits of a band differ from its repeated pattern."""
     return np.flatnonzero(band.reshape(-1, expected.size) != expected)

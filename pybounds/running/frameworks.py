@@ -12,6 +12,8 @@ from pybounds.running.bands import Bands
 from pybounds.running.buffers import Argument, Far, Guarded
 from pybounds.running.layouts import Placement
 
+_JAX_PLATFORMS = ("cpu", "gpu", "cuda", "rocm", "tpu", "metal")
+
 
 class Absent(Exception):
     """The kernel's framework or device is not on this machine."""
@@ -22,8 +24,10 @@ class Framework:
         self.name = name
         try:
             self.module = importlib.import_module(name)
-        except ImportError:
-            raise Absent(f"{name} is not installed") from None
+        except (ImportError, OSError) as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name:
+                raise Absent(f"{name} is not installed") from None
+            raise UsageError(f"{name} is installed, but cannot be imported: {error}") from error
         finders = {"torch": self._torch_device, "jax": self._jax_device}
         self.device: Any = finders[name](device) if name in finders else None
 
@@ -49,6 +53,8 @@ class Framework:
 
     def _jax_device(self, name: str | None) -> Any:
         platform, _, index = (name or "").partition(":")
+        if platform not in ("", *_JAX_PLATFORMS) or not (index or "0").isdigit():
+            raise UsageError(f"{name!r} is not a JAX device. Its platforms are {', '.join(_JAX_PLATFORMS)}.")
         try:
             return self.module.devices(platform or None)[int(index or 0)]
         except (RuntimeError, IndexError, ValueError):

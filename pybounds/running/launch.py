@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pybounds.arrays.convert import Array, is_array
-from pybounds.running.allocations import Allocations, native_memory_poisoned
+from pybounds.running.allocations import Allocations, native_memory
 from pybounds.running.bands import Bands
 from pybounds.running.buffers import Argument
 from pybounds.running.frameworks import Framework
@@ -23,12 +23,14 @@ class Memory:
 
     bands: str = "nan"
     cleared: frozenset[tuple[str, str]] = frozenset()
-    """The bands that hold zeros instead, each as an argument and `before` or `after`."""
+    """The bands that hold zeros instead, each as an argument and `before` or `after`.
+    ("", "after") stands for all those of the kernel's own allocations."""
     allocated: str = "nan"
-    """What `empty` gives: `nan` or `zero`."""
-    native: bool = False
-    """Whether what compiled code allocates is poisoned too."""
+    """What `empty` gives: `nan` or `large` values."""
+    native: str = ""
+    """What compiled code finds in new memory: `nan` or `zero`. By default it is left to chance."""
     shift: int = 0
+    """Moves the arguments to other addresses."""
     plain: bool = False
     """Allocations are left alone, and each tensor starts its storage, for a kernel that needs that."""
 
@@ -63,7 +65,7 @@ class Launch:
         self.allocations = self._allocations()
 
     def _allocations(self) -> Allocations:
-        return Allocations(self.framework.name, self.memory.allocated, self.memory.bands)
+        return Allocations(self.framework.name, self.memory.allocated, self.memory.around("", 0).after)
 
     def __call__(self, kernel: Kernel) -> Any:
         framework, self.allocations = self.framework, self._allocations()
@@ -78,7 +80,7 @@ class Launch:
             if framework.has_buffers and not self.memory.plain:
                 stack.enter_context(self.allocations.intercepted())
             if self.memory.native:
-                stack.enter_context(native_memory_poisoned(framework.name))
+                stack.enter_context(native_memory(framework.name, self.memory.native))
             return self.again(kernel)
 
     def again(self, kernel: Kernel) -> Any:

@@ -93,10 +93,16 @@ def broadcast(shape: Sequence[int], axis: int) -> Placement:
 
 def far(shape: Sequence[int], axis: int) -> Placement:
     """Dense but for `axis`, along which offsets pass 2³¹, and 2³² too if the stride then fits in an int32."""
-    reach = INT32_LIMIT * (2 if shape[axis] > 3 else 1)
+    span = INT32_LIMIT * (2 if shape[axis] > 3 else 1)
     strides = broadcast(shape, axis).strides
-    stride = -(-reach // (shape[axis] - 1) // 1024) * 1024
+    stride = -(-span // (shape[axis] - 1) // 1024) * 1024
     return Placement((*strides[:axis], stride, *strides[axis + 1 :]))
+
+
+def far_axes(shape: Sequence[int]) -> list[int]:
+    """Those that `far` may spread. Each index along one touches a page of its own, so it must be short."""
+    outer = range(max(len(shape) - 1, min(len(shape), 1)))
+    return [axis for axis in outer if 2 <= shape[axis] <= 4096 and 0 < math.prod(shape) <= 2**24]
 
 
 def _strides(shape: Sequence[int], axes: Sequence[int], stride: int = 1, padding: int = 0) -> tuple[int, ...]:

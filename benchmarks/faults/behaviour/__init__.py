@@ -1,0 +1,1 @@
+"""Faults that values alone do not show: `python -m benchmarks.faults.behaviour`."""
