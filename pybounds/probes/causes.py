@@ -148,9 +148,8 @@ class _Experiments:
             if names and self._matters(change):
                 where = " or ".join(names[:3])
                 if count := self._unwritten(self._call(change), fill):
-                    return (
-                        f"the kernel never writes {elements(count)} of {where}, which it leaves uninitialised"
-                    )
+                    total = elements(self.failure.report.total)
+                    return f"the kernel leaves {where} uninitialised: it never writes {count:,} of {total}"
                 return (
                     f"the kernel reads uninitialised memory: its output depends on what {where} held before"
                 )
@@ -187,7 +186,7 @@ class _Experiments:
             for changed in ({}, blank)
         )
         if self._cured(after_values, after_blank):
-            return f"stale state: the output depends on an earlier call at another shape ({shown(largest.sizes)})"
+            return f"stale state: the output depends on a call at another shape, {shown(largest.sizes)}"
         return None
 
     def _stale_input(self) -> str | None:

@@ -47,7 +47,7 @@ def zero_times_a_fresh_output(faulty, rng):
     return lambda a, b: a @ b + 0 * (torch.empty if faulty else torch.zeros)(len(a), b.shape[1])
 
 
-@in_numpy("Uninitialised memory", pb.relu, [(6, 50)], "never writes .* its own numpy.empty")
+@in_numpy("Uninitialised memory", pb.relu, [(6, 50)], "its own numpy.empty.* never writes")
 def zeros_never_written(faulty, rng):
     def kernel(x):
         out = (np.empty if faulty else np.zeros)(x.shape, x.dtype)
