@@ -13,6 +13,7 @@ from pybounds.errors import UsageError
 from pybounds.judge.text import WIDTH
 from pybounds.judge.verdict import Verdict
 from pybounds.registry.discovery import list_files
+from pybounds.registry.fixing import fix_citations
 from pybounds.registry.lint import Problem
 from pybounds.registry.lint import lint as find_problems
 from pybounds.registry.loading import Library, load
@@ -26,20 +27,23 @@ _STATUS = dict.fromkeys(("stale", "theorem", "no_bound"), EXIT_REFUSED) | {"not_
 @click.command()
 @click.argument("paths", nargs=-1, type=_PATH, metavar="[PATH]...")
 @click.option("--require-bit-stable-cpu", is_flag=True, help="Fail on an op with no bit-stable CPU kernel.")
+@click.option("--fix", is_flag=True, help="Write the theorems to cite into each registration.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def lint(paths: tuple[Path, ...], require_bit_stable_cpu: bool, as_json: bool) -> None:
+def lint(paths: tuple[Path, ...], require_bit_stable_cpu: bool, fix: bool, as_json: bool) -> None:
     """Check registrations and the proofs' freshness. No kernel is run."""
     project = find_project(Path.cwd())
     listing = list_files(paths, project)
     with results.output_to_stderr():
         loaded = load(Library(tuple(listing.python), project.root))
         entries = list(loaded.entries.values())
+        fixed = [entry.name for entry in fix_citations(entries)] if fix else []
         stable = require_bit_stable_cpu or project.require_bit_stable_cpu
         findings = find_problems(entries, require_bit_stable_cpu=stable)
     for report in loaded.contents.unloaded:
         rule = "not_run" if report.verdict == Verdict.NOT_RUN else "theorem"
         findings.append(Problem(report.name, rule, report.message))
     notices = [*listing.notices(), *listing.account_for(loaded.contents.empty)]
+    notices += [f"Wrote the theorems of {', '.join(sorted(fixed))}"] * bool(fixed)
     problems = listing.problems + loaded.contents.problems
     if not (entries or findings or problems):
         problems.append("Nothing to lint. Give a Python file that registers kernels, or set [tool.pybounds].")

@@ -122,12 +122,27 @@ def _print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
     for report in reports:
         if verbose or not report or report.warnings or (len(reports) == 1 and report.notes):
             echo(f"\n{report}")
+        elif omitted := _omitted(report):
+            echo("\n" + textwrap.fill(f"{report.name}: {omitted}", WIDTH, subsequent_indent="  "))
         if verbose:
             echo("".join(f"{line}\n" for line in _promises(report)), nl=False)
     counts = Counter(report.verdict for report in reports)
     click.echo(
         "\n" + ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict])
     )
+
+
+def _omitted(report: Report) -> str:
+    """What a pass leaves out, by the registration's own choice."""
+    kinds = {
+        "skipped_probes": "skipped",
+        "declined_probes": "declined",
+        "reported_specials": "failed and only reported",
+    }
+    counts = [
+        f"{len(report.details[key])} {words}" for key, words in kinds.items() if report.details.get(key)
+    ]
+    return f"of its probes, {', '.join(counts)}. -v lists them." if counts else ""
 
 
 def _promises(report: Report) -> Iterator[str]:

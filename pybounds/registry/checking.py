@@ -7,6 +7,7 @@ from typing import Any
 from pybounds.errors import Refusal
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
+from pybounds.opchecking import combined
 from pybounds.probes.probe import Save, on_machine, run
 from pybounds.probes.setup import Setup
 from pybounds.probes.stimulus import Stimulus
@@ -15,7 +16,7 @@ from pybounds.registry.both_sides import probe_guards, wanted_modes
 from pybounds.registry.citations import check_citations
 from pybounds.registry.claims import broken_limit, limits_of, too_narrow
 from pybounds.registry.declaration import declaration
-from pybounds.registry.entries import Reference, Registration, Risk, admitted, find
+from pybounds.registry.entries import Reference, Registration, Risk, admitted, find, find_all
 from pybounds.registry.errors import ErrorLog
 from pybounds.registry.fast_paths import broken_rules
 from pybounds.registry.guarantees import Claim
@@ -32,7 +33,11 @@ def check(
     `report.details` has its `declaration`, its `limits` and its measured `errors`. With `errors`, the
     differences in special values are counted on every probe.
     """
-    return check_entry(find(kernel), seed=seed, errors=errors, save=save)
+    found = find_all(kernel)
+    if len(found) != 2 or found[1].setup not in found[0].cited_with:
+        return check_entry(find(kernel), seed=seed, errors=errors, save=save)
+    reports = (check_entry(entry, seed=seed, errors=errors, save=save) for entry in found)
+    return combined(found[0].name, dict(zip(("forward", "backward"), reports, strict=True)))
 
 
 def check_entry(
@@ -61,6 +66,8 @@ def check_entry(
     if only is None and not failed(report):
         report = checker.finish(report, save)
     report.details |= details | checker.measured()
+    own = report._later.notes
+    report._later = replace(report._later, notes=lambda: [*own(), *entry.posed.notes])
     return report
 
 
@@ -85,7 +92,7 @@ class _Checker:
 
     def probe(self, only: Stimulus | None, save: Save) -> Report:
         return run(
-            self.entry.function,
+            self.entry.probed,
             self.setup,
             name=self.entry.name,
             save=save,

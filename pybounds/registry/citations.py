@@ -36,11 +36,16 @@ def dry_run(setup: Setup) -> list[str]:
     return theorems
 
 
+def to_cite(entry: Registration) -> list[str]:
+    setups = sorted([admitted(entry), *entry.cited_with], key=lambda setup: len(setup.inputs))
+    return list(dict.fromkeys(name for setup in setups for name in needed(setup)))
+
+
 def check_citations(entry: Registration) -> None:
     """Raises `Refusal`, with the right names, unless each op's theorem is cited and no other op's is."""
     proofs, setup = load(), admitted(entry)
-    right = needed(setup)
-    advice = f"Cite theorems={right}."
+    right = to_cite(entry)
+    advice = f"Cite theorems={right}. `pybounds lint --fix` writes that."
     if unknown := [name for name in entry.theorems if name not in proofs.theorems]:
         raise Refusal(f"There is no proved theorem named {', '.join(unknown)}. {advice}")
 
@@ -53,7 +58,7 @@ def check_citations(entry: Registration) -> None:
     ]
     if stray:
         with contextlib.suppress(Refusal):
-            supporting = dry_run(setup)
+            supporting = [name for each in (setup, *entry.cited_with) for name in dry_run(each)]
             stray = [name for name in stray if name not in supporting]
     missing = [name for name in right if name not in entry.theorems]
     if wrong := stray or (missing and [name for name in entry.theorems if name not in right]):

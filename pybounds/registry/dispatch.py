@@ -73,4 +73,7 @@ def dispatch(kernel: Reference | Registration, *, opt_in: Sequence[Reference] = 
     """
     wanted = [opt_in] if isinstance(opt_in, str) or callable(opt_in) else opt_in
     chosen = [entry for reference in wanted for entry in find_all(reference) or [find(reference)]]
-    return Dispatcher(find_all(kernel) or [find(kernel)], chosen)
+    entries = find_all(kernel) or [find(kernel)]
+    if entries[0].posed.adapter:
+        raise UsageError(f"{entries[0].name} is registered by example, and dispatch works on flat arrays.")
+    return Dispatcher(entries, chosen)

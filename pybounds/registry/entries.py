@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from os import PathLike
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeVar
 
 from pybounds.arithmetic.profiles import cpu_profile
 from pybounds.errors import UsageError
-from pybounds.probes.setup import Setup, set_up
+from pybounds.opchecking.checks import name_of
+from pybounds.probes.setup import Setup
 from pybounds.probes.trial import Kernel
 from pybounds.registry.guarantees import Guarantee, Unaudited, checked_guarantee
+from pybounds.registry.posing import Posed, from_example, from_spec
 from pybounds.registry.scenes import Guard
 
 K = TypeVar("K", bound=Kernel)
@@ -55,6 +58,15 @@ class Registration:
     """The files whose import registered it, innermost first. A shared decorator's file is not one."""
     scope: dict[str, Any]
     """The globals of the first of those. New ones show that it has been imported again."""
+    call: tuple[CodeType, int] | None
+    """The instruction in `file` that called `kernel`."""
+    posed: Posed
+    cited_with: tuple[Setup, ...]
+    """The other direction of a kernel with a backward pass. One list cites the theorems of both."""
+
+    @property
+    def probed(self) -> Kernel:
+        return self.posed.adapter or self.function
 
     def __repr__(self) -> str:
         return f"<registration of {self.name}>"
@@ -74,8 +86,10 @@ VERSION: Counter[str] = Counter()
 
 def kernel(
     *,
-    spec: Callable[..., Any],
-    inputs: Sequence[Any] | Mapping[str, Any],
+    spec: Callable[..., Any] | None = None,
+    inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    args: Sequence[Any] | None = None,
     theorems: Sequence[str] | str = (),
     name: str | None = None,
     dtype: Any = None,
@@ -91,13 +105,18 @@ def kernel(
 ) -> Callable[[K], K]:
     """Registers a kernel for `pybounds check`, `pybounds lint` and pytest, and returns it unchanged.
 
-    `theorems` cites the theorem of each op in `spec`. A list of dtypes registers the kernel once for
-    each. `sources` names files, such as CUDA sources, that a receipt also depends on. The other
-    options are those of `probe`.
+    It takes `spec` and `inputs`, with the options of `probe`; or a PyTorch `reference` and example `args`,
+    with those of `opcheck`. `theorems` cites the theorem of each op. A list of dtypes registers the kernel
+    once for each. `sources` names files, such as CUDA sources, that a receipt also depends on.
     """
     frame = inspect.currentframe()
     caller = frame.f_back.f_globals if frame and frame.f_back else {}
-    file = _file_of(caller)
+    file, call = _file_of(caller), frame and frame.f_back and (frame.f_back.f_code, frame.f_back.f_lasti)
+    forms = [[part is not None for part in form] for form in ((spec, inputs), (reference, args))]
+    if sorted(forms) != [[False, False], [True, True]]:
+        raise UsageError("A registration takes either spec= and inputs=, or reference= and args=.")
+    if reference is not None and (guards or replaces or fallback):
+        raise UsageError("Guards and dispatch work on flat arrays, so a fast path takes spec= and inputs=.")
     if risk is not None and risk not in list(Risk):
         raise UsageError(f"risk is one of {', '.join(Risk)}, not {risk!r}.")
     cited = _listed(theorems)
@@ -108,11 +127,12 @@ def kernel(
     if not isinstance(approval, str | None):
         raise UsageError(f"approval is text that says who approved the change and where, not {approval!r}.")
     several = isinstance(dtype, list | tuple)
-    setups = [set_up(spec, inputs, dtype=each, **options) for each in (dtype if several else [dtype])]
-    if not setups:
+    dtypes = dtype if several else [dtype]
+    if not dtypes:
         raise UsageError("dtype lists no type.")
+    stated = [] if spec is None else [from_spec(spec, inputs, each, options) for each in dtypes]
     for guard in guards:
-        guard.check(setups[0])
+        guard.check(stated[0][0].setup)
     files = _listed(sources)
     if not all(isinstance(source, str | PathLike) for source in files):
         raise UsageError(f"sources lists the paths of files, not {sources!r}.")
@@ -123,13 +143,17 @@ def kernel(
         scopes = _importing() or [caller]
         importers, scope = tuple(map(_file_of, scopes)), scopes[0]
         REGISTERED[:] = [e for e in REGISTERED if e.scope is scope or e.importers[0] != importers[0]]
-        for setup in setups:
-            label = name or _spelt(function)
+        groups = stated
+        if reference is not None and args is not None:
+            groups = [from_example(function, reference, args, each, options) for each in dtypes]
+        for posed, group in ((one, both) for both in groups for one in both):
+            setup, label = posed.setup, name or _spelt(function)
             again = name is None and any(
                 e.function is function and e.setup.dtype != setup.dtype for e in REGISTERED
             )
+            tags = [setup.dtype] * (several or again) + ["backward"] * posed.backward
             entry = Registration(
-                name=f"{label}[{setup.dtype}]" if several or again else label,
+                name=f"{label}[{', '.join(tags)}]" if tags else label,
                 function=function,
                 setup=setup,
                 theorems=cited,
@@ -144,6 +168,9 @@ def kernel(
                 file=file,
                 importers=importers,
                 scope=scope,
+                call=call,
+                posed=posed,
+                cited_with=tuple(other.setup for other in group if other is not posed),
             )
             REGISTERED.append(entry)
             VERSION["registrations"] += 1
@@ -171,7 +198,11 @@ def find_all(reference: Reference | Registration) -> list[Registration]:
         return [reference]
     if isinstance(reference, str):
         return [entry for entry in REGISTERED if reference in (entry.name, entry.name.partition("[")[0])]
-    return [entry for entry in REGISTERED if entry.function is reference]
+    return [
+        entry
+        for entry in REGISTERED
+        if entry.function is reference or _same_method(entry.function, reference)
+    ]
 
 
 def find(reference: Reference | Registration) -> Registration:
@@ -214,11 +245,14 @@ def _file_of(scope: Mapping[str, Any]) -> Path:
     return Path(scope.get("__file__") or "<interactive>").resolve()
 
 
+def _same_method(first: Any, second: Any) -> bool:
+    """Each reading of `Function.apply` gives a new object."""
+    return inspect.ismethod(first) and first == second
+
+
 def _listed(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _spelt(reference: Any) -> str:
-    return (
-        reference if isinstance(reference, str) else getattr(reference, "__name__", type(reference).__name__)
-    )
+    return reference if isinstance(reference, str) else name_of(reference)

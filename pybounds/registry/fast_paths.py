@@ -31,7 +31,9 @@ def _links(entry: Registration) -> Iterator[str]:
                 yield f"its {link}= leads in a circle"
                 break
             chain.append(other)
-        if len(chain) > 1 and [x.role for x in entry.setup.inputs.values()] != [
+        if len(chain) > 1 and chain[1].posed.adapter:
+            yield f"{chain[1].name} is registered by example, and dispatch works on flat arrays"
+        elif len(chain) > 1 and [x.role for x in entry.setup.inputs.values()] != [
             x.role for x in chain[1].setup.inputs.values()
         ]:
             yield f"it does not take the same arguments as {chain[1].name}"

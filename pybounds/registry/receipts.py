@@ -24,6 +24,12 @@ from pybounds.registry.sources import file_digest
 from pybounds.running.frameworks import Framework
 
 VERSION = 1
+PROBES_LOST = {
+    "refused_probes": "have no bound",
+    "declined_probes": "are declined",
+    "reported_specials": "fail and are only reported",
+}
+"""The lists in a report's details of probes that counted for nothing, though no option names them."""
 
 _LIBRARIES = {"numpy": ("numpy", "ml_dtypes"), "torch": ("torch", "triton"), "jax": ("jax", "jaxlib")}
 _NO_FAULT = (Verdict.PASS, Verdict.UNCHECKED)
@@ -59,6 +65,7 @@ def write_receipt(folder: Path, entry: Registration, report: Report, loaded: Loa
         "verdict": report.verdict,
         "worst_ratio": report.worst_ratio,
         "errors": report.details.get("errors"),
+        "probes": {key: list(report.details[key]) for key in PROBES_LOST if key in report.details},
         "files": [_relative(path, loaded.root) for path in dict.fromkeys([entry.file, *entry.importers])],
         "key": {"source": source, **key, "device": device},
     }

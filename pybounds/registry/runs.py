@@ -9,7 +9,7 @@ from typing import Any
 from pybounds.errors import UsageError
 from pybounds.judge.verdict import Verdict
 from pybounds.registry.declaration import changes
-from pybounds.registry.receipts import read_receipt
+from pybounds.registry.receipts import PROBES_LOST, read_receipt
 from pybounds.registry.weakening import loosened
 
 Result = Mapping[str, Any]
@@ -19,7 +19,10 @@ def read_run(path: Path) -> list[Result]:
     """Each kernel's name, verdict, declaration and errors, from a folder of receipts or a JSON report."""
     if path.is_dir():
         receipts = map(read_receipt, sorted(path.glob("*.json")))
-        return [r | {key: r["key"][key] for key in ("declaration", "device")} for r in receipts]
+        return [
+            r.get("probes", {}) | r | {key: r["key"][key] for key in ("declaration", "device")}
+            for r in receipts
+        ]
     try:
         # From bytes, so that what PowerShell's `>` writes, which is UTF-16, is read too.
         report = json.loads(path.read_bytes())
@@ -66,9 +69,14 @@ def _compared(name: str, old: list[Result], new: list[Result]) -> dict[str, Any]
         raise UsageError(f"The result for {name} is damaged: {error!r}.") from None
     if (count := max(len(old), len(new))) > 1:
         looser.append(f"name: {count} kernels have it, so they cannot be told apart")
-    if all("refused_probes" in run for run in runs):
-        lost = [probe for probe in runs[1]["refused_probes"] if probe not in runs[0]["refused_probes"]]
-        looser += [f"probes: {len(lost)} more have no bound, such as {probe}" for probe in lost[:1]]
+    for key, words in PROBES_LOST.items():
+        before, after = (run.get(key) or () for run in runs)
+        lost = (
+            [probe for probe in after if probe not in before]
+            if all("refused_probes" in r for r in runs)
+            else []
+        )
+        looser += [f"probes: {len(lost)} more {words}, such as {probe}" for probe in lost[:1]]
     changed = changes(*declared) if len(declared) == 2 else ()
     return {
         "name": name,

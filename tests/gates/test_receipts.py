@@ -1,0 +1,116 @@
+"""A receipt vouches for just the code that ran."""
+
+import json
+import os
+import py_compile
+import sys
+from pathlib import Path
+
+import pytest
+
+from pybounds.registry.declaration import digest
+
+READ = "--receipts", "receipts"
+WRITE = *READ, "--write-receipts"
+TWICE = "def twice(x): return x * 2 * 1\n"
+
+# How a kernel reaches a file: its imports, its body, and the file. A `* 1` marks what is edited.
+LOADS = {
+    "constant": ("from h import TWO", "return x * TWO", "h.py", "TWO = 2 * 1"),
+    "import_in_function": ("", "from h import twice; return twice(x)", "h.py", TWICE),
+    "namespace_package": ("import ns.ops", "return ns.ops.twice(x)", "ns/ops.py", TWICE),
+    "run_path": ("import runpy", "return runpy.run_path('h.py')['twice'](x)", "h.py", TWICE),
+    "data_file": ("TWO = eval(open('tile.cfg').read())", "return x * TWO", "tile.cfg", "2 * 1"),
+    "compiled_source": (
+        "import subprocess; subprocess.run(['true', 'k.cu'])",
+        "return x + x",
+        "k.cu",
+        "2 * 1",
+    ),
+}
+
+
+def in_ci(project, *words):
+    return project.run("check", *(words or ["k.py"]), *READ, has_device=False)
+
+
+@pytest.mark.parametrize("form", LOADS)
+def test_a_receipt_goes_stale_when_a_loaded_file_changes(project, form):
+    imports, body, path, text = LOADS[form]
+    project.kernel("k.py", body, imports)
+    project.write(path, text)
+    assert project.run("check", "k.py", *WRITE).exit_code == 0
+    project.write("unrelated.py", "")
+    assert in_ci(project).exit_code == 0
+    project.edit(path, "* 1", "* 3")
+    done = in_ci(project)
+    assert done.exit_code == 4 and f"source.{path} changed" in done.said
+
+
+def test_a_file_saved_during_the_run_counts_as_it_was_loaded(project):
+    project.kernel("k.py", "return x * 2 * 1")
+    save = "p = Path('k.py'); p.write_text(p.read_text().replace('* 1', '* 3')); return x + x"
+    project.kernel("editor.py", save, "from pathlib import Path")
+    assert project.run("check", "editor.py", "k.py", *WRITE).exit_code == 0
+    assert in_ci(project).exit_code == 4
+
+
+def test_cached_bytecode_cannot_stand_in_for_an_edited_source(project):
+    project.kernel("k.py", "return x * 2 * 1")
+    py_compile.compile("k.py")
+    before = os.stat("k.py")
+    project.edit("k.py", "* 1", "* 3")
+    os.utime("k.py", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.run("check", "k.py", *WRITE).exit_code == 1
+
+
+def test_a_package_installed_in_the_project_counts_by_version(project):
+    project.write("vendor/fastlib.py", TWICE)
+    project.write("vendor/fastlib-1.0.dist-info/METADATA", "Name: fastlib\nVersion: 1.0\n")
+    project.write("vendor/fastlib-1.0.dist-info/RECORD", "fastlib.py,,\n")
+    imports = "import os, sys; sys.path.append(os.path.abspath('vendor')); import fastlib"
+    project.kernel("k.py", "return fastlib.twice(x)", imports)
+    project.run("check", "k.py", *WRITE)
+    project.edit("vendor/fastlib.py", "\n", " # built again\n")
+    assert in_ci(project).exit_code == 0
+    project.edit("vendor/fastlib-1.0.dist-info/METADATA", "1.0", "1.1")
+    assert "libraries.fastlib: 1.0 -> 1.1" in in_ci(project).said
+
+
+@pytest.mark.parametrize("here", ["no_device", "no_framework", "passes"])
+def test_a_fresh_failing_receipt_fails_whatever_the_flags(project, here, monkeypatch):
+    imports = "import os\nif os.environ.get('HERE') == 'no_framework': raise ModuleNotFoundError(name='cupy')"
+    project.kernel("k.py", "return x * (2 if 'HERE' in os.environ else 3)", imports)
+    assert project.run("check", "k.py", *WRITE).exit_code == 1
+    monkeypatch.setenv("HERE", here)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    for _ in range(2):
+        done = project.run("check", "k.py", *WRITE, "--allow-not-run", has_device=here == "passes")
+        assert done.exit_code == 1 and "says mismatch" in done.said
+
+
+def test_a_kernel_cannot_borrow_the_receipt_of_its_namesake(project):
+    project.kernel("a.py", "return x * 3", name="gemm")
+    project.kernel("b.py", imports="open('a.py').read()", name="gemm")
+    assert project.run("check", "b.py", *WRITE).exit_code == 0
+    assert in_ci(project, "a.py").exit_code == 4
+    assert "2 kernels are named gemm" in in_ci(project, "a.py", "b.py").said
+
+
+def test_a_verdict_is_shown_when_its_receipt_cannot_be_written(project):
+    project.kernel("k.py")
+    project.write("receipts", "A file, so no folder can be made here.")
+    done = project.run("check", "k.py", *WRITE)
+    assert done.exit_code == 2 and "1 pass" in done.said and "cannot be written" in done.said
+
+
+def test_a_receipt_of_the_first_release_is_read_and_says_why_it_is_stale(project):
+    project.kernel("k.py")
+    project.run("check", "k.py", *WRITE)
+    (path,) = Path("receipts").iterdir()
+    old = {
+        key: value for key, value in json.loads(path.read_text()).items() if key not in ("files", "digest")
+    }
+    path.write_text(json.dumps(old | {"digest": digest(old)}))
+    done = in_ci(project)
+    assert done.exit_code == 4 and "did not record every file" in done.said
