@@ -39,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(flag, action="store_true", help=text)
     group.addoption("--pybounds-receipts", type=Path, metavar="FOLDER", help="The folder of receipts.")
     group.addoption(
-        "--pybounds-timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="The most for one probe."
+        "--pybounds-timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="The most for one call."
     )
 
 

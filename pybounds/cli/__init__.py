@@ -1,18 +1,21 @@
 """The `pybounds` command: the table of its subcommands, and its exit codes."""
 
 import importlib
+import io
+import sys
 import traceback
 from typing import Any
 
 import click
 
-from pybounds.errors import Refusal, UsageError
+from pybounds.errors import Refusal, UsageError, printable
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
 EXIT_REFUSED = 3
 EXIT_UNCHECKED = 4
 EXIT_INTERNAL = 70
+EXIT_INTERRUPTED = 130
 
 # One row a subcommand: its module and its summary. Only the one that runs is imported, so that neither
 # the help nor a command pays for another's libraries.
@@ -48,6 +51,12 @@ class Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")  # A cp1252 console has no Greek.
+        return super().main(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -57,10 +66,12 @@ class Commands(click.Group):
             message, status = f"Refused: {refusal}", EXIT_REFUSED
         except UsageError as error:
             message, status = f"Error: {error}", EXIT_USAGE
+        except MemoryError as error:
+            message, status = f"Error: This does not fit in memory. {error}".strip(), EXIT_USAGE
         except Exception:
             message = f"{traceback.format_exc()}\nInternal error: this is a bug in pybounds."
             status = EXIT_INTERNAL
-        click.echo(message, err=True)
+        click.echo(printable(message, lines=True), err=True)
         ctx.exit(status)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from pybounds.arithmetic.declared import Arithmetic
-from pybounds.cli import results
+from pybounds.cli import EXIT_INTERRUPTED, results
 from pybounds.cli.options import arithmetic_options, worker_options
 from pybounds.cli.progress import progress_bar
 from pybounds.errors import UsageError
@@ -25,7 +25,6 @@ from pybounds.registry.receipts import ambiguous, unanswered
 from pybounds.registry.runner import discover, run_jobs
 from pybounds.running.workers import Workers
 
-_INTERRUPTED = 130
 _PATH = click.Path(path_type=Path)
 
 
@@ -117,7 +116,7 @@ def check(
         run.problems.append(_nothing_to_check(paths or project.kernels, bool(patterns or shard)))
     results.publish(reports, run.problems, output, notices=run.notices)
     status = results.exit_status(reports, run.problems, allow_not_run=allow_not_run)
-    sys.exit(_INTERRUPTED if interrupted else status)
+    sys.exit(EXIT_INTERRUPTED if interrupted else status)
 
 
 @dataclass

@@ -64,7 +64,7 @@ def worker_options(command: Callable[..., None]) -> Callable[..., None]:
         type=click.FloatRange(min=0, min_open=True),
         default=TIMEOUT,
         metavar="SECONDS",
-        help=f"The most that one probe may take in a worker; {TIMEOUT:g} by default.",
+        help=f"The most that one call of a kernel may take in a worker; {TIMEOUT:g} by default.",
     )
     @functools.wraps(command)
     def gathered(jobs: int, timeout: float, **options: Any) -> None:

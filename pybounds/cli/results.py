@@ -149,6 +149,7 @@ def _promises(report: Report) -> Iterator[str]:
     if declared := report.details.get("declaration"):
         guarantee = declared["guarantee"]
         stable = ", bit-stable" if guarantee.get("bit_stable_on_same_hardware") else ""
+        stable += "".join(f", invariant in {name}" for name in guarantee.get("invariant", ()))
         yield from _entry(
             "guarantee",
             f"{guarantee['state']}{stable}. {guarantee.get('reason') or guarantee.get('notes') or ''}",

@@ -49,7 +49,7 @@ class Tensors(Mapping[str, NDArray]):
 def read(path: Path) -> tuple[Tensors, dict[str, str]]:
     """A file's tensors, mapped, and its metadata."""
     try:
-        return _read(path)
+        return _read(Path(path))
     except UsageError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:

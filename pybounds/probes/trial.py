@@ -23,7 +23,7 @@ from pybounds.running.frameworks import Framework
 from pybounds.running.launch import Kernel as Kernel
 from pybounds.running.launch import Launch, raised
 from pybounds.running.layouts import Placement, poison
-from pybounds.running.worker_process import note
+from pybounds.running.worker_process import note, pause_timeout
 
 BEFORE_CALL: ContextVar[Callable[[Setup, Stimulus], None]] = ContextVar(
     "before_call", default=lambda setup, stimulus: note(stimulus.label)
@@ -179,6 +179,7 @@ def failed(report: Report) -> bool:
 
 def assess(setup: Setup, stimulus: Stimulus, expected: Any, made: Call, *, explain: bool = True) -> Trial:
     """The verdict on what a call gave."""
+    pause_timeout()
     statuses: dict[str, Array] = {}
     if finding := made.finding or _wrong_dtype(setup, made.out, expected):
         report = Report(verdict=finding.verdict, message=finding.message, worst_ratio=math.inf)

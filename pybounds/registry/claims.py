@@ -15,7 +15,7 @@ from pybounds.probes.trial import Trial
 from pybounds.registry.derived import derived_absolute
 from pybounds.registry.entries import REGISTERED, Registration, admitted
 from pybounds.registry.errors import judged_outputs
-from pybounds.registry.guarantees import LIMITS, Claim
+from pybounds.registry.guarantees import LIMITS, Claim, dimension_names
 
 
 def limits_of(entry: Registration) -> dict[str, dict[str, Any]]:
@@ -85,11 +85,13 @@ def admissible(
     max_relative: float | None = None,
     max_absolute: float | None = None,
     bit_stable: bool = False,
+    invariant: str | Sequence[str] = (),
     among: Sequence[Registration] | None = None,
 ) -> list[Registration]:
     """The kernels of `op`, a spec or an op's name, whose claims meet the error budget.
 
     A kernel with no claim is never admissible, nor is one that claims no limit of a kind asked for.
+    `invariant` names dimensions, as the registrations do, along which it must be batch-invariant.
     """
     budget = {"max_ulp": max_ulp, "max_relative": max_relative, "max_absolute": max_absolute}
     name = op if isinstance(op, str) else getattr(op, "__name__", "").rstrip("_")
@@ -97,6 +99,8 @@ def admissible(
     for entry in REGISTERED if among is None else among:
         claim, setup = entry.guarantee, entry.setup
         if not isinstance(claim, Claim) or (bit_stable and not claim.bit_stable_on_same_hardware):
+            continue
+        if not set(dimension_names(invariant)) <= set(setup.invariant):
             continue
         if (setup.dtype, setup.out_dtype or setup.dtype) != (
             dtype_name(dtype),

@@ -39,7 +39,7 @@ def declaration(entry: Registration) -> dict[str, Any]:
             # Not their values, which are often drawn anew at each import.
             "examples": {name: example.at.strides for name, example in setup.examples.items()},
             "arithmetic": setup.arithmetic.to_dict(),
-            "guarantee": {"state": state, **asdict(entry.guarantee)},
+            "guarantee": {"state": state, **asdict(entry.guarantee), "invariant": setup.invariant},
             "replaces": entry.replaces and entry.related(entry.replaces).name,
             "fallback": entry.fallback and entry.related(entry.fallback).name,
             "risk": entry.risk,

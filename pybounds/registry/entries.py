@@ -16,7 +16,7 @@ from pybounds.errors import UsageError
 from pybounds.opchecking.checks import name_of
 from pybounds.probes.setup import Setup
 from pybounds.probes.trial import Kernel
-from pybounds.registry.guarantees import Guarantee, Unaudited, checked_guarantee
+from pybounds.registry.guarantees import Claim, Guarantee, Unaudited, checked_guarantee, dimension_names
 from pybounds.registry.posing import Posed, from_example, from_spec
 from pybounds.registry.scenes import Guard
 
@@ -126,6 +126,9 @@ def kernel(
         raise UsageError("guards is a list of the conditions in pybounds.guards.")
     if not isinstance(approval, str | None):
         raise UsageError(f"approval is text that says who approved the change and where, not {approval!r}.")
+    if isinstance(guarantee, Claim) and guarantee.invariant:
+        both = [*dimension_names(options.get("invariant")), *guarantee.invariant]
+        options["invariant"] = tuple(dict.fromkeys(both))
     several = isinstance(dtype, list | tuple)
     dtypes = dtype if several else [dtype]
     if not dtypes:
@@ -187,6 +190,8 @@ def kernels() -> list[Registration]:
 def default_guarantee(guarantee: Guarantee) -> list[Registration]:
     """Gives `guarantee` to the kernels registered so far that are unaudited, and returns those."""
     checked_guarantee(guarantee)
+    if isinstance(guarantee, Claim) and guarantee.invariant:
+        raise UsageError("invariant names one kernel's dimensions, so give it in that kernel's registration.")
     unaudited = [entry for entry in REGISTERED if isinstance(entry.guarantee, Unaudited)]
     for entry in unaudited:
         entry.guarantee = guarantee

@@ -64,6 +64,11 @@ def _risks(entry: Registration) -> Iterator[str]:
     ):
         yield f"its spec is not that of {replaced.name}"
     if entry.risk == Risk.FLOATING_POINT_REORDER and entry.default:
+        for name in replaced.setup.invariant:
+            # Behind a guard on the size, a row's bits would depend on which of the two ran.
+            guarded = any(getattr(guard, "dimension", None) == name for guard in entry.guards)
+            if guarded or name not in entry.setup.invariant:
+                yield f"{replaced.name} is invariant in {name}, so its default must be too, at every size"
         for change in looser_arithmetic(declaration(replaced), declaration(entry)):
             yield f"a default may declare nothing looser than {replaced.name} does ({change})"
 

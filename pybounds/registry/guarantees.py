@@ -39,6 +39,8 @@ class Claim:
     """`"derived"` takes the limit that the cited theorem gives over the inputs' declared ranges."""
     accumulates_in: Any = None
     """A format that the declared `acc` and `partials` must be at least as wide as."""
+    invariant: str | tuple[str, ...] = ()
+    """Dimensions whose size, and whose other rows, make no difference to an element's bits."""
     notes: str = ""
 
     def __post_init__(self) -> None:
@@ -53,6 +55,7 @@ class Claim:
             if name == "max_ulp" and float(limit) % 1:
                 raise UsageError("max_ulp counts whole steps from the correctly rounded value.")
             object.__setattr__(self, name, int(float(limit)) if name == "max_ulp" else float(limit))
+        object.__setattr__(self, "invariant", dimension_names(self.invariant))
         if self.accumulates_in is not None:
             object.__setattr__(self, "accumulates_in", dtype_name(self.accumulates_in))
 
@@ -69,6 +72,13 @@ class Claim:
 
 
 Guarantee = Unaudited | NoStaticBound | Claim
+
+
+def dimension_names(given: Any) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else () if given is None else given
+    if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f'invariant names one dimension or several, such as "M", not {given!r}.')
+    return tuple(names)
 
 
 def checked_guarantee(guarantee: Any) -> Guarantee:

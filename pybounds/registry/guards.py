@@ -15,6 +15,7 @@ from pybounds.arrays.dtypes import dtype_name, is_float, numpy_dtype
 from pybounds.errors import UsageError
 from pybounds.probes.inputs import LAYOUTS, is_size
 from pybounds.probes.setup import Setup
+from pybounds.probes.sizes import Between, Binding
 from pybounds.probes.values import limits
 from pybounds.registry import modes
 from pybounds.registry.scenes import Arguments, Guard, Scene
@@ -105,8 +106,20 @@ class _OnDimension(Guard):
         return size is not None and self.nearest(size) == size
 
     def admit(self, setup: Setup) -> Setup:
-        moved = [sizes | {self.dimension: self.nearest(sizes[self.dimension])} for sizes in setup.bindings]
-        return replace(setup, bindings=[sizes for at, sizes in enumerate(moved) if sizes not in moved[:at]])
+        name, ranges = self.dimension, dict(setup.ranges)
+
+        def moved(bindings: list[Binding]) -> list[Binding]:
+            found = [sizes | {name: self.nearest(sizes[name])} for sizes in bindings]
+            return [sizes for at, sizes in enumerate(found) if sizes not in found[:at]]
+
+        if name in ranges:
+            legal = ranges[name].sizes
+            first = list(itertools.islice((size for size in legal if self.nearest(size) == size), 2))
+            if not first:
+                raise UsageError(f"{self} lets through no size of {ranges[name]}.")
+            last = next(size for size in reversed(legal) if self.nearest(size) == size)
+            ranges[name] = Between(first[0], last, first[-1] - first[0] or 1)
+        return replace(setup, bindings=moved(setup.bindings), listed=moved(setup.listed), ranges=ranges)
 
     def at(self, scene: Scene, *sizes: int) -> Sides:
         for size in sizes:

@@ -10,6 +10,7 @@ from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.profiles import PROFILES, cpu_profile
 from pybounds.arrays.dtypes import is_float
 from pybounds.probes.setup import SPECIALS
+from pybounds.probes.sizes import Between
 from pybounds.registry.declaration import shown
 from pybounds.registry.guarantees import LIMITS
 
@@ -82,6 +83,7 @@ def loosened(old: Data, new: Data) -> list[str]:
     """A field with no rule of its own counts as loosened by any change."""
     found = looser_arithmetic(old, new)
     found += _fields("", old, new, _OPTIONS)
+    found += _fewer_sizes(old, new)
     found += _fields("", _outputs(old), _outputs(new), {"out_dtype": _narrower_types})
     before, after = old["guarantee"], new["guarantee"]
     if _STATES.index(after["state"]) < _STATES.index(before["state"]):
@@ -164,6 +166,32 @@ def _outputs(declared: Data) -> dict[str, Any]:
     return {"out_dtype": filled(declared["out_dtype"])}
 
 
+def _shorter(before: float | None, after: float | None) -> bool:
+    """The default follows the length of the run, so it is taken as under a second and over none."""
+    return (after or 0) < (1 if before is None else before)
+
+
+def _covers(wide: Data | None, narrow: Data) -> bool:
+    """Whether one `Between` allows every size that another does."""
+    sizes = Between(**narrow).sizes
+    return wide is not None and all(size in Between(**wide).sizes for size in [*sizes[:2], sizes[-1]])
+
+
+def _fewer_sizes(old: Data, new: Data) -> Iterator[str]:
+    """Sizes that are no longer probed in full, or at all, unless a range has taken their place."""
+    ranges = {name: Between(**each).sizes for name, each in new.get("ranges", {}).items()}
+
+    def kept(sizes: Data, among: list[Data]) -> bool:
+        return any(
+            all(other.get(name) == size or size in ranges.get(name, ()) for name, size in sizes.items())
+            for other in among
+        )
+
+    for name, among in [("sizes", new["sizes"]), ("listed", new["sizes"] + new.get("listed", []))]:
+        if not all(kept(sizes, among) for sizes in old.get(name, ())):
+            yield f"{name}: {shown(old[name])} -> {shown(new.get(name))}"
+
+
 def _smaller_shape(old: Data, new: Data) -> Weaker:
     def smaller(before: Any, after: Any) -> bool:
         was, now = (
@@ -206,13 +234,14 @@ _DEFAULTS: dict[str, Any] = {
     "specials": "require",
 }
 
-_COMPARED_APART = ("spec", "steps", "inputs", "arithmetic", "guarantee", "out_dtype")
+_COMPARED_APART = ("spec", "steps", "inputs", "arithmetic", "guarantee", "out_dtype", "sizes", "listed")
 _OPTIONS: dict[str, Weaker] = {
     **dict.fromkeys([*_COMPARED_APART, "theorems", "seed", "default", "approval", "fallback"], _never),
-    **dict.fromkeys(["sizes", "tiles", "vectors"], _some_dropped),
+    **dict.fromkeys(["tiles", "vectors", "invariant"], _some_dropped),
     **dict.fromkeys(["min_certified", "repeats"], _less),
     **dict.fromkeys(["keep_going", "shrink"], _never),
-    **dict.fromkeys(["listed", "invariant"], _some_dropped),
+    "ranges": lambda before, after: not all(_covers(after.get(name), each) for name, each in before.items()),
+    "repeat_seconds": _shorter,
     "skip": _some_added,
     "only": lambda before, after: after and (not before or _some_dropped(before, after)),
     "specials": lambda before, after: SPECIALS.index(after) > SPECIALS.index(before),
@@ -234,12 +263,13 @@ _CLAIM: dict[str, Weaker] = {
     **dict.fromkeys(LIMITS, _raised),
     "bit_stable_on_same_hardware": _dropped,
     "accumulates_in": lambda before, after: before and (not after or _narrower(before, after)),
-    "notes": _never,
+    **dict.fromkeys(["notes", "invariant"], _never),
 }
 _INPUT: dict[str, Weaker] = {
     "dtype": _narrower,
     "range": _narrower_range,
     "layout": lambda before, after: after != "any",
     "value": lambda before, after: after is not None,
+    **dict.fromkeys(["lengths", "offsets", "pages"], _always),
     "role": lambda before, after: (before, after) != ("scratch", "in"),
 }

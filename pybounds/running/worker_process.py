@@ -15,7 +15,7 @@ from enum import Enum, auto
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-Listener = Callable[[Any, float], None]
+Listener = Callable[[tuple["Message", Any]], None]
 
 _LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
@@ -24,6 +24,7 @@ _exit = os._exit
 
 class Message(Enum):
     NOTE = auto()
+    PAUSE = auto()
     RESULT = auto()
     RAISED = auto()
 
@@ -31,16 +32,13 @@ class Message(Enum):
 def note(what: Any, *, more_seconds: float = 0.0) -> None:
     """Says what the task is about to do, for the report if it never returns. Restarts its timeout."""
     if listener := _LISTENER.get():
-        listener(what, more_seconds)
+        listener((Message.NOTE, (what, more_seconds)))
 
 
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    token = _LISTENER.set(listener)
-    try:
-        yield
-    finally:
-        _LISTENER.reset(token)
+def pause_timeout() -> None:
+    """Until the next note, the time is the checker's own and not the kernel's."""
+    if listener := _LISTENER.get():
+        listener((Message.PAUSE, None))
 
 
 def serve(pipe: Connection, shared: bool) -> None:
@@ -55,7 +53,8 @@ def serve(pipe: Connection, shared: bool) -> None:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     multiprocessing.set_start_method(None, force=True)
-    with suppress(EOFError, OSError), listening(lambda *noted: pipe.send((Message.NOTE, noted))):
+    _LISTENER.set(pipe.send)
+    with suppress(EOFError, OSError):
         while True:
             task = pipe.recv()
             try:
@@ -98,6 +97,7 @@ def exits_loudly(say: Callable[[str], object] = lambda text: os.write(2, text.en
         lambda _: leave(0) if armed and os.getpid() == own else None
     )
     register, remove = (getattr(_LIBC, name, None) for name in ("__cxa_atexit", "__cxa_finalize"))
+    leave.__module__, leave.__qualname__ = "os", "_exit"  # So that it can still be pickled.
     os._exit = leave
     if register and remove:
         register(handler, None, handler)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait
 from typing import Any, Self, TypeVar
 
-from pybounds.running.worker_process import Message, exits_loudly, listening, serve
+from pybounds.running.worker_process import Message, exits_loudly, serve
 
 T = TypeVar("T")
 
@@ -22,6 +22,7 @@ TIMEOUT = 600.0
 START_UP = 60.0
 """More seconds for the stretch before a task's first note, in which it imports its libraries."""
 
+_JUDGING = 3600.0
 _POLL = 0.5
 _FAREWELL = 2.0
 
@@ -65,7 +66,6 @@ class Workers:
         tasks: Iterable[Callable[[], T]],
         *,
         spoils: Callable[[T], bool] = lambda _: False,
-        on_note: Callable[[int, Any], None] = lambda index, note: None,
     ) -> Iterator[tuple[int, T | Stopped]]:
         """Each task's index and result, as it finishes. The caller may run other tasks between results.
 
@@ -74,7 +74,7 @@ class Workers:
         waiting = deque(enumerate(tasks))
         while waiting and not self.jobs:
             index, task = waiting.popleft()
-            with exits_loudly(), listening(lambda note, _, index=index: on_note(index, note)):  # type: ignore[misc]
+            with exits_loudly():
                 result: Any = task()
             yield index, result
         busy: dict[_Worker, int] = {}
@@ -88,7 +88,7 @@ class Workers:
                 # A kernel's own child may hold the pipe open after the worker has died, hence the poll.
                 wait([worker.pipe for worker in busy], _POLL)
                 for worker, index in list(busy.items()):
-                    if not worker.finished(lambda note, index=index: on_note(index, note)):  # type: ignore[misc]
+                    if not worker.finished():
                         continue
                     del busy[worker]
                     if isinstance(worker.result, Stopped) or spoils(worker.result):
@@ -124,18 +124,20 @@ class _Worker:
         self.note, self.deadline = None, time.monotonic() + self.timeout + START_UP
         self.pipe.send(task)
 
-    def finished(self, on_note: Callable[[Any], None]) -> bool:
+    def finished(self) -> bool:
         """Reads what the worker has sent. If the task is over, sets `result`."""
         alive = self.process.is_alive()
         try:
             while self.pipe.poll():
                 kind, content = self.pipe.recv()
+                if kind is Message.PAUSE:
+                    self.deadline = time.monotonic() + self.timeout + _JUDGING
+                    continue
                 if kind is not Message.NOTE:
                     self.result = content if kind is Message.RESULT else Stopped(content, self.note)
                     return True
                 self.note, more = content
                 self.deadline = time.monotonic() + self.timeout + more
-                on_note(self.note)
         except (EOFError, OSError):
             self.process.join(_FAREWELL)
             alive = False

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 class Project:
     """A user's folder. Its kernels are small sums on one probe, so that a run costs little."""
 
-    arguments = 'spec=lambda x: x + x, theorems=["PyBounds.add_error"], only=["normal"]'
+    arguments = 'spec=lambda x: x + x, theorems=["PyBounds.add_error"], only=["normal"], repeat_seconds=0'
 
     def __init__(self, root, command, monkeypatch):
         self.root, self._command, self._monkeypatch = root, command, monkeypatch

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import pybounds as pb
+from pybounds.registry.entries import admitted
 
 BY_EXAMPLE = """import torch, pybounds as pb
 class Square(torch.autograd.Function):
@@ -85,3 +86,30 @@ def test_lint_fix_changes_only_the_citation(project, before, after):
     Path("k.py").write_bytes(source(before))
     done = project.run("lint", "k.py", "--fix")
     assert Path("k.py").read_bytes() == source(after) and ("k: theorem" in done.said) == (before == after)
+
+
+def test_batch_invariance_is_claimed_checked_and_admissible(registry):
+    def doubled(x):
+        return x + x
+
+    def by_parity(x):  # Within the bound, but a row's bits follow the number of rows.
+        return (x.astype("f8").sum(1) if len(x) % 2 else x[:, ::-1].cumsum(1)[:, -1]).astype("f4")
+
+    rows = {"inputs": [("M", 64)], "sizes": {"M": [2, 5]}, "repeat_seconds": 0, "shrink": False}
+    claim = pb.Claim(bit_stable_on_same_hardware=True, invariant="M")
+    add = {"spec": lambda x: x + x, "theorems": "PyBounds.add_error", **rows}
+    pb.kernel(**add, guarantee=pb.Claim.reference(), invariant="M")(doubled)
+    pb.kernel(**add, guarantee=pb.Claim.reference(), name="plain")(lambda x: x + x)
+    pb.kernel(spec=lambda x: x.sum(1), theorems="PyBounds.sum_any_order", **rows, guarantee=claim)(by_parity)
+    assert [k.name for k in pb.admissible("add", "float32", invariant="M")] == ["doubled"]
+    assert pb.check(doubled) and pb.check(by_parity, save=False).verdict == "mismatch"
+
+    pb.kernel(**add, replaces=doubled, risk="floating_point_reorder", name="fast")(lambda x: x + x)
+    with pytest.raises(pb.Refusal, match="invariant in M"):
+        pb.check("fast")
+
+
+def test_guards_narrow_a_range_of_sizes(registry):
+    guards = [pb.guards.Tiled("M", 16), pb.guards.Size("M", 20, 100)]
+    pb.kernel(spec=pb.relu, inputs=[("M",)], sizes={"M": pb.Between(1, 4096)}, guards=guards)(abs)
+    assert admitted(pb.kernels()[0]).ranges == {"M": pb.Between(32, 96, 16)}
