@@ -20,26 +20,26 @@ from tests.enclosures import enclose
 ONE = np.ones(1, np.float32)
 
 
-def step(**declared):
-    return Evaluation(pb.exp(ONE), pb.Arithmetic(**declared)).steps[0]
+def machine(**declared):
+    return Evaluation(pb.exp(ONE), pb.Arithmetic(**declared)).steps[0].kernel
 
 
 def test_ulps_become_a_relative_error_with_one_more_rounding():
-    found = accuracy(step(profile="nvidia-sm90"), "exp")
+    found = accuracy(machine(profile="nvidia-sm90"), "exp")
     assert found.relative == pytest.approx(2.5 * 2.0**-23, rel=1e-6)
     assert found.absolute == pytest.approx(2.5 * 2.0**-149, rel=1e-6, abs=0)
     assert found.slope == 0
 
 
 def test_fast_math_grows_with_the_argument_and_flushes():
-    found = accuracy(step(profile="nvidia-sm90", math="fast"), "exp")
+    found = accuracy(machine(profile="nvidia-sm90", math="fast"), "exp")
     assert found.slope == pytest.approx(1.173 * 2.0**-23, rel=1e-6)
     assert found.absolute >= 2.0**-126
 
 
 def test_a_narrow_accumulator_or_inner_value_adds_its_rounding():
-    assert 2.0**-8 < accuracy(step(profile="cpu", acc="bfloat16"), "log").relative < 1.01 * 2.0**-8
-    narrow = step(profile="cpu", intermediates="float16")
+    assert 2.0**-8 < accuracy(machine(profile="cpu", acc="bfloat16"), "log").relative < 1.01 * 2.0**-8
+    narrow = machine(profile="cpu", intermediates="float16")
     assert (
         accuracy(narrow, "sqrt").relative
         < 2.0**-22
@@ -63,7 +63,7 @@ def test_a_function_that_the_vendor_lacks_is_refused():
 @pytest.mark.parametrize("name", sorted(set(PROFILES) - {"webgpu"}))
 @pytest.mark.parametrize("acc", ["float32", "float64"])
 def test_every_other_profile_covers_every_function(name, acc):
-    declared = step(profile=name, acc=acc)
+    declared = machine(profile=name, acc=acc)
     assert all(accuracy(declared, f).relative < 2e-4 for f in FUNCTIONS if f != "erfc")
 
 

@@ -20,6 +20,7 @@ LAYERS = [
     ["proofs"],
     ["arithmetic"],
     ["graph"],
+    ["rules"],
     ["ops"],
     ["gradients"],
     ["judge"],

@@ -57,6 +57,10 @@ class Profile:
     """Rows of its own, which replace that table's for the same function, format and `math`."""
     max_drops_nan: bool = False
     """A maximum or a minimum may ignore a NaN, as `fmax` does."""
+    flushed_stores: tuple[str, ...] = ()
+    """Formats to which a conversion may flush a subnormal result, even without `ftz`."""
+    saturating_stores: tuple[str, ...] = ()
+    """Formats with an infinity to which a conversion may give the greatest finite number instead."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and isinstance(self.source, str) and self.source):
@@ -71,7 +75,8 @@ class Profile:
         if not all(isinstance(row, FunctionAccuracy) for row in rows):
             raise UsageError("A profile's accuracies must each be a pybounds.FunctionAccuracy.")
         object.__setattr__(self, "accuracies", rows)
-        object.__setattr__(self, "flushed_products", _format_names(self.flushed_products))
+        for name in ("flushed_products", "flushed_stores", "saturating_stores"):
+            object.__setattr__(self, name, _format_names(getattr(self, name)))
         object.__setattr__(self, "architectures", tuple(self.architectures))
 
 
@@ -86,7 +91,16 @@ _MODELS = "Khattak and Mikaitis, arXiv 2512.07004; MMA-Sim, arXiv 2511.10909"
 
 def _nvidia(architectures: tuple[str, ...], recorded: bool, *units: MatrixUnit) -> Profile:
     name = f"nvidia-{architectures[0]}"
-    return Profile(name, _MODELS, recorded, units, functions="cuda", architectures=architectures)
+    # PTX converts to FP8 only with .satfinite.
+    return Profile(
+        name,
+        _MODELS,
+        recorded,
+        units,
+        functions="cuda",
+        architectures=architectures,
+        saturating_stores=("e5m2",),
+    )
 
 
 PROFILES = {
@@ -95,8 +109,9 @@ PROFILES = {
         Profile("ieee", "IEEE 754-2019"),
         Profile(
             "cpu",
-            "IEEE 754-2019; x86's AVX512-BF16 dot product flushes subnormals",
+            "IEEE 754-2019; x86's AVX512-BF16 dot product and conversion flush subnormals",
             flushed_products=("bfloat16",),
+            flushed_stores=("bfloat16",),
             functions="cpu",
         ),
         Profile(

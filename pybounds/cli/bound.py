@@ -13,10 +13,10 @@ import click
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import get_format
 from pybounds.arrays.dtypes import dtype_name
+from pybounds.cli.forecast import SumForecast, sampled
 from pybounds.cli.options import arithmetic_options, assignments, parameters
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.registry import FUNCTIONS, find_function
-from pybounds.judge.forecast import SumForecast, sampled
 from pybounds.proofs import solve
 from pybounds.proofs.catalogue import short
 from pybounds.proofs.evaluate import Rule

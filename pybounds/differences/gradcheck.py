@@ -21,8 +21,8 @@ from pybounds.judge.cases import name_outputs
 from pybounds.judge.compare import checked_share, judge
 from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.verdict import Verdict
-from pybounds.ops.structure import integers
 from pybounds.probes.setup import call_spec
+from pybounds.rules.operands import checked_integers
 from pybounds.running.layouts import placement
 
 _LAYOUTS = {
@@ -76,7 +76,7 @@ def _checked_places(kernel: Any, spec: Any, backward: Any, inputs: Any, wrt: Any
         raise UsageError("gradcheck takes a kernel, its spec and then its inputs; backward= is a kernel too.")
     if not isinstance(inputs, tuple | list) or not (real := real_places(inputs)):
         raise UsageError("gradcheck takes the inputs themselves, with a floating-point array among them.")
-    places = real if wrt is None else list(integers("The positions in wrt", wrt))
+    places = real if wrt is None else list(checked_integers("The positions in wrt", wrt))
     if not places or not set(places) <= set(real):
         raise UsageError(f"wrt must name some of the floating-point inputs, {real}, not {wrt}.")
     return places

@@ -18,27 +18,11 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Evaluation
 from pybounds.judge.cases import name_outputs
 from pybounds.ops.casts import cast
-from pybounds.probes.values import full_precision
+from pybounds.rules.draws import full_precision
 
 Index = tuple[int, ...]
 
 _CHECKER = Arithmetic(profile="ieee", acc="float64")
-_POLES = ("divide", "reciprocal", "rsqrt", "log", "log1p")
-
-
-def _behind_the_winner(step: Description) -> Description:
-    (x,) = step.inputs
-    return x - step.reshape([1 if axis in step.params["axis"] else size for axis, size in enumerate(x.shape)])
-
-
-_MARGINS: dict[str, Callable[[Description], Description]] = {
-    **dict.fromkeys(("abs", "sqrt", "rsqrt", "reciprocal", "log"), lambda step: step.inputs[0]),
-    **dict.fromkeys(("maximum", "minimum", "comparison"), lambda step: step.inputs[0] - step.inputs[1]),
-    **dict.fromkeys(("max", "min"), _behind_the_winner),
-    "divide": lambda step: step.inputs[1],
-    "log1p": lambda step: step.inputs[0] + 1,
-}
-"""For each step that is not smooth everywhere, a value whose sign changes where it is not."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +116,7 @@ class Objective:
         error[at.index] = max(x - points[0], points[1] - x)
         blurred = [tensor(y, error=error) if place == at.place else y for place, y in enumerate(self.inputs)]
         for step, plain in zip(self._steps(blurred), self._steps(self.inputs), strict=True):
-            if step.op in _POLES:
+            if step.traits.pole:
                 lost = np.isinf(enclose(step, wide).budget) & np.isfinite(enclose(plain, wide).budget)
                 if lost.any():
                     return False
@@ -142,7 +126,7 @@ class Objective:
         return walk(*self._outputs(self.spec(*as_leaves(inputs))))
 
     def _margins(self, inputs: Sequence[Any]) -> list[Description]:
-        return [_MARGINS[step.op](step) for step in self._steps(inputs) if step.op in _MARGINS]
+        return [step.traits.kink(step) for step in self._steps(inputs) if step.traits.kink]
 
 
 def _joined(arrays: Sequence[Array]) -> Array:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal
-from pybounds.gradients import rules as rules
-from pybounds.gradients.backward import RULES, Backward, Gradients
+from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description, walk
-from pybounds.ops.casts import cast, stored_dtype
-from pybounds.ops.selection import either
-from pybounds.ops.structure import broadcast_to, stack
+from pybounds.graph.passes import stored_dtype
+from pybounds.ops.casts import cast
+from pybounds.ops.selection.spec import either
+from pybounds.ops.structure.spec import broadcast_to, stack
 
 _ASSUMED = "The gradient's formula, and the roundings that it admits, are tested and not proved."
 
@@ -39,11 +39,11 @@ def _pull_back(
 ) -> list[Description]:
     """`second` follows the second formula of each `either` that is regrouped."""
     nodes, ends = walk(*outputs), set(map(id, leaves))
-    varying = set(ends)
+    varying = ends | {id(node) for node in nodes if id(node.origin) in ends}
     for node in nodes:
         if differentiable(node) and any(id(operand) in varying for operand in node.inputs):
             varying.add(id(node))
-    casts = [node for node in nodes if node.op == "cast" and narrow(node.params["format"])]
+    casts = [node for node in nodes if node.traits.casts and narrow(node.params["format"])]
     eager = {id(node.inputs[0]): node.params["format"] for node in casts}
     # In an eager framework a view, a choice or an input is a tensor too, and so is its gradient.
     held = {id(node): dtype for node in nodes if casts and (dtype := narrow(stored_dtype(node)))}
@@ -51,7 +51,7 @@ def _pull_back(
 
     arrived: dict[int, list[Description]] = {}
     for output, grad in zip(outputs, grads, strict=True):
-        arrived.setdefault(id(output), []).append(grad)
+        arrived.setdefault(_receiver(output, ends), []).append(grad)
     missing = []
     for node in reversed(nodes):
         if id(node) in ends or id(node) not in varying or id(node) not in arrived:
@@ -63,17 +63,22 @@ def _pull_back(
             eager_dtype=eager.get(id(node)) or held.get(id(node)),
             saved_dtype=eager.get(id(node)) or stored.get(id(node)) or narrow(stored_dtype(node.inputs[0])),
         )
-        if node.op not in RULES:
+        if not node.primitive.gradient:
             missing.append(node.op)
         parts = (None, back.grad) if second and node.params.get("regrouped") else _apply(back)
         for operand, wanted, part in zip(node.inputs, back.wanted, parts, strict=True):
             if wanted and part is not None:
                 assert part.shape == operand.shape, f"The gradient rule of {node.op} gave the wrong shape."
-                arrived.setdefault(id(operand), []).append(part)
+                arrived.setdefault(_receiver(operand, ends), []).append(part)
     if missing:
         raise Refusal(f"No gradient is known for {', '.join(dict.fromkeys(missing))}.")
     totals = [_stored(leaf, _total(leaf, arrived.get(id(leaf), []), held.get(id(leaf)))) for leaf in leaves]
     return [replace(total, assumes=(_ASSUMED,)) if total.inputs else total for total in totals]
+
+
+def _receiver(x: Description, ends: set[int]) -> int:
+    """The `id` of the node that takes the gradient of `x`."""
+    return id(x.origin) if id(x) not in ends and id(x.origin) in ends else id(x)
 
 
 def narrow(dtype: str | None) -> str | None:
@@ -82,10 +87,10 @@ def narrow(dtype: str | None) -> str | None:
 
 
 def _apply(back: Backward) -> Gradients:
-    if back.node.op not in RULES:
+    if not (gradient := back.node.primitive.gradient):
         # Stand-ins, so that every op without a rule is found in one pass.
         return back.inputs
-    parts = RULES[back.node.op](back)
+    parts = gradient(back)
     return parts if back.node.arithmetic is None else _with_arithmetic(back, parts)
 
 
@@ -115,6 +120,6 @@ def _total(node: Description, parts: Sequence[Description], dtype: str | None) -
 
 def _stored(leaf: Description, total: Description) -> Description:
     """A last cast to the input's own format is the kernel's store, which the judge accounts for."""
-    while total.op == "cast" and total.params["format"] == leaf.dtype:
+    while total.traits.casts and total.params["format"] == leaf.dtype:
         total = total.inputs[0]
     return total

@@ -8,7 +8,7 @@ from pybounds.arrays.convert import is_array
 from pybounds.errors import UsageError
 from pybounds.gradients.reverse import differentiable, pull_back
 from pybounds.graph.description import Description, describe
-from pybounds.ops.structure import integers
+from pybounds.rules.operands import checked_integers
 
 
 def vjp(
@@ -24,7 +24,7 @@ def vjp(
         raise UsageError("vjp takes a spec, such as pybounds.softmax or a function of descriptions.")
     if isinstance(outputs, bool) or not isinstance(outputs, int) or outputs < 1:
         raise UsageError(f"outputs must be a positive integer, not {outputs!r}.")
-    return Vjp(spec, None if wrt is None else integers("The positions in wrt", wrt), outputs)
+    return Vjp(spec, None if wrt is None else checked_integers("The positions in wrt", wrt), outputs)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ def as_leaves(inputs: Sequence[Any]) -> list[Any]:
     leaves: list[Any] = []
     for x in inputs:
         leaf = describe(x) if is_array(x) else x
+        if isinstance(leaf, Description) and leaf.origin is not None:
+            leaf = replace(leaf, origin=None)
         repeated = isinstance(leaf, Description) and any(leaf is earlier for earlier in leaves)
         leaves.append(replace(leaf) if repeated else leaf)
     return leaves

@@ -12,20 +12,27 @@ from pybounds.arithmetic.declared import Arithmetic, declare
 from pybounds.arrays.convert import Array, is_array, native, snapshot, to_numpy
 from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import UsageError
-from pybounds.graph.registry import find_function
+from pybounds.graph.primitive import Primitive, Traits
+from pybounds.graph.registry import find_function, find_primitive
 from pybounds.graph.tiles import Shape
 
 INPUT, CONSTANT = "input", "constant"
 
 
-def _method(name: str, *, reflected: bool = False) -> Callable[..., "Description"]:
-    # Ops are looked up by name, because they are built on this module.
-    def call(self: "Description", *arguments: Any, **options: Any) -> "Description":
-        ordered = (*arguments, self) if reflected else (self, *arguments)
-        result: Description = find_function(name)(*ordered, **options)
-        return result
+_LEAF = Traits()
 
-    return call
+
+def call(name: str, *arguments: Any, **options: Any) -> "Description":
+    """An op by its name, for the modules that the ops are built on."""
+    result: Description = find_function(name)(*arguments, **options)
+    return result
+
+
+def _method(name: str, *, reflected: bool = False) -> Callable[..., "Description"]:
+    def method(self: "Description", *arguments: Any, **options: Any) -> "Description":
+        return call(name, *((*arguments, self) if reflected else (self, *arguments)), **options)
+
+    return method
 
 
 def _spread(sizes: tuple[Any, ...]) -> Any:
@@ -52,6 +59,22 @@ class Description:
     name: str | None = None
     assumes: tuple[str, ...] = ()
     """What was taken on trust in building this graph. Reports repeat it."""
+    origin: "Description | None" = None
+    """The input that this one is a copy of, which takes its gradient."""
+
+    @property
+    def primitive(self) -> Primitive:
+        """That of a step. An input or a constant has none."""
+        return find_primitive(self.op)
+
+    @property
+    def traits(self) -> Traits:
+        return self.primitive if self.inputs else _LEAF
+
+    @property
+    def constant(self) -> float | None:
+        """The number, if this is one."""
+        return self.params["value"] if self.op == CONSTANT else None
 
     def using(self, arithmetic: Arithmetic | None = None, **keywords: Any) -> "Description":
         """The same result, with the declared arithmetic overridden for this one step."""
@@ -80,10 +103,10 @@ class Description:
         return self.transpose(*range(self.ndim - 2), self.ndim - 1, self.ndim - 2)
 
     def reshape(self, *shape: Any) -> "Description":
-        return _method("reshape")(self, _spread(shape))
+        return call("reshape", self, _spread(shape))
 
     def transpose(self, *axes: Any) -> "Description":
-        return _method("transpose")(self, _spread(axes) if axes else None)
+        return call("transpose", self, _spread(axes) if axes else None)
 
     __add__, __radd__ = _method("add"), _method("add", reflected=True)
     __sub__, __rsub__ = _method("subtract"), _method("subtract", reflected=True)
@@ -128,12 +151,13 @@ class Description:
 
 
 def node(
-    op: str, inputs: Iterable[Any], shape: Iterable[int], *, dtype: str | None = None, **params: Any
+    op: str, inputs: Iterable[Any], shape: Iterable[int] = (), *, dtype: str | None = None, **params: Any
 ) -> Description:
-    """A step. `params` are numbers, text, None, or tuples of them."""
+    """A step, with the shape that its primitive's rule gives. Only one such as `reshape` needs `shape`."""
     operands = tuple(map(describe, inputs))
     wide = any(operand.wide for operand in operands) if dtype is None else dtype == "float64"
-    return Description(op, operands, tuple(map(int, shape)), params, dtype, wide)
+    draft = Description(op, operands, tuple(map(int, shape)), params, dtype, wide)
+    return Description(op, operands, tuple(map(int, draft.primitive.shape(draft))), params, dtype, wide)
 
 
 def describe(x: Any) -> Description:
@@ -152,6 +176,9 @@ def describe(x: Any) -> Description:
 def tensor(x: Any, *, error: Any = 0) -> Description:
     """A snapshot of `x` as a description. The kernel's own input may be up to `error` away from it."""
     described = describe(x)
+    # Inside a spec, an argument is a description already, and must keep its place in the graph.
+    if isinstance(x, Description) and isinstance(error, Real) and error == 0:
+        return x
     if described.op != INPUT:
         raise UsageError("pybounds.tensor takes an array.")
     if isinstance(error, Real):
@@ -164,7 +191,14 @@ def tensor(x: Any, *, error: Any = 0) -> Description:
             raise UsageError(f"An error of shape {budget.shape} does not fit {described.shape}.") from None
     if not np.all(budget >= 0):
         raise UsageError("An input's error must be zero or more.")
-    return replace(described, array=snapshot(described.array), error=budget)
+    origin = (described if described.origin is None else described.origin) if described is x else None
+    return replace(described, array=snapshot(described.array), error=budget, origin=origin)
+
+
+def read_input(x: Description, region: tuple[slice, ...]) -> Array:
+    """A region of an input, as a NumPy array."""
+    assert x.array is not None
+    return to_numpy(x.array[region])
 
 
 def walk(*roots: Description) -> list[Description]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pybounds.arithmetic.outward import Outward
 from pybounds.arrays.convert import Array
 
 
@@ -12,7 +13,7 @@ from pybounds.arrays.convert import Array
 class Enclosure:
     """The kernel's value is within `budget` of `value`. Never change these arrays in place.
 
-    A NaN or an infinity with a finite budget is *due*: the kernel must hold just that. An infinite
+    A NaN or an infinity with a finite budget is required: the kernel must hold just that. An infinite
     budget says that nothing is known, so the kernel may hold anything, a NaN too.
     """
 
@@ -28,6 +29,12 @@ class Enclosure:
     def exact(self) -> bool:
         """Whether the budget is the plain number zero, as an input's is."""
         return isinstance(self.budget, int | float) and self.budget == 0
+
+    @property
+    def magnitude(self) -> Outward:
+        """Its upper end is at least the size of the kernel's value."""
+        size: Outward = Outward.exact(abs(self.value)) + self.budget
+        return size
 
     def map(self, move: Callable[[Array], Array], xp: Any) -> "Enclosure":
         """The same elements, rearranged by `move`."""
@@ -45,3 +52,10 @@ class Enclosure:
             return self
         budget = xp.asarray(self.budget, dtype=xp.float64, device=getattr(self.value, "device", None))
         return Enclosure(self.value, xp.where(self.overflow, math.inf, budget))
+
+
+def least_positive(budget: Array, xp: Any) -> float:
+    least = budget if isinstance(budget, float) else float(budget.min())
+    if least > 0 or isinstance(budget, float):
+        return least or math.inf
+    return float(xp.where(budget > 0, budget, math.inf).min())

@@ -1,39 +1,41 @@
 """Applies each primitive's rules to a requested tile, on the inputs' device and in bounded memory."""
 
 import math
-import sys
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import fields, is_dataclass, replace
-from fractions import Fraction
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from pybounds.arithmetic.declared import Arithmetic
-from pybounds.arithmetic.formats import Format, Rounder, get_format
-from pybounds.arithmetic.resolved import Resolved, resolve
-from pybounds.arithmetic.rounding import representable
+from pybounds.arithmetic.formats import Rounder
+from pybounds.arithmetic.resolved import resolve
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array
 from pybounds.errors import Refusal
 from pybounds.graph import tiles
-from pybounds.graph.description import CONSTANT, INPUT, Description, walk
-from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.registry import find_primitive, require_primitives
+from pybounds.graph.cache import Cache
+from pybounds.graph.description import Description, walk
+from pybounds.graph.enclosure import Enclosure, least_positive
+from pybounds.graph.passes import Context, contexts, declared_for
+from pybounds.graph.registry import require_step_names
+from pybounds.graph.step import Step, grown
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.proofs.evaluate import Rule, combined_bound
+from pybounds.proofs.evaluate import Rule
 from pybounds.proofs.store import Proofs, load
 
 T = TypeVar("T")
+Source = Step | Description
 
-CACHE_BYTES = 384 * 2**20
-_SMALL_BYTES = 2**16
-_DEVICE_TILE_ELEMENTS = 2**22
-_FRAMES_PER_STEP = 12
+_MOST_NESTED = 40
+"""Steps that may wait on one another in Python's own stack."""
 
 
-class Evaluation:
-    """One graph under one declaration. Call `enclose` inside `running()`.
+class _TooDeep(BaseException):
+    """Unwinds the stack, so that a region far down a long chain can be enclosed first."""
+
+
+class Evaluator:
+    """The steps, and the tiles of them, that the outputs of one spec have in common.
 
     With `underflow=False` nothing underflows or is flushed, which shows what needed that allowance.
     The nodes in `flawless` get no budget, which shows what they contribute. Neither gives a bound.
@@ -41,143 +43,153 @@ class Evaluation:
 
     def __init__(
         self,
-        root: Description,
-        arithmetic: Arithmetic,
+        backend: Backend,
+        proofs: Proofs,
         *,
-        backend: Backend | None = None,
-        proofs: Proofs | None = None,
         underflow: bool = True,
         flawless: Collection[Description] = (),
-        stored: str | None = None,
         latest: dict[int, Any] | None = None,
+        several_outputs: bool = False,
     ) -> None:
-        self.root, self.arithmetic, self.underflow = root, arithmetic, underflow
-        self.stored = stored
-        """The type of the output that the root is stored to, if one is being judged."""
+        self.backend, self.proofs, self.underflow = backend, proofs, underflow
+        self.several_outputs, self.cache = several_outputs, Cache()
         self.latest = {} if latest is None else latest
-        """A step's costly work on its latest tile, which the evaluation without underflow may reuse."""
-        require_primitives(op for op, _ in arithmetic.steps or ())
-        self.nodes = walk(root)
-        self.proofs = proofs or load()
-        self.backend = backend or Backend.of(node.array for node in self.nodes)
-        self.assumptions = dict.fromkeys(text for node in self.nodes for text in node.assumes)
-        self.supporting: dict[str, None] = {}
-        self.rounders: set[Rounder] = set()
-        """Those of the kernel that a step has asked for."""
-        self.least_budget = math.inf
-        """The least budget above zero that an inner step has had."""
+        """Each joint pass's latest tile, which the evaluation without underflow may reuse."""
         self._flawless = {id(node) for node in flawless}
-        self._cache: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._cached_bytes = 0
-        self._steps = {id(node): Step(self, node) for node in self.nodes if node.op not in (INPUT, CONSTANT)}
-        self._tile_shapes: dict[int, Shape | None] = {}
-        for node in self.nodes:
-            self._tile_shapes[id(node)] = self._preferred_tile(node)
+        self._steps: dict[Hashable, Step] = {}
+        self._passes: dict[Step, Hashable] = {}
+        self._results: Counter[Hashable] = Counter()
+        self._depth = 0
+        self._ready: dict[Hashable, Enclosure] = {}
 
     @property
-    def steps(self) -> list["Step"]:
+    def steps(self) -> list[Step]:
         return list(self._steps.values())
 
-    @property
-    def citable(self) -> list[str]:
-        """The one theorem of each op, from the last step to the first."""
-        named = (step.primitive.theorem for step in reversed(self._steps.values()))
-        return list(dict.fromkeys(name for name in named if name))
+    def sources(self, nodes: list[Description], arithmetic: Arithmetic) -> dict[int, Source]:
+        """For each of `nodes`, by its `id`: its step, or itself if it is an input or a constant."""
+        found: dict[int, Source] = {}
+        context = contexts(nodes)
 
-    @property
-    def theorems(self) -> list[str]:
-        return list(dict.fromkeys([*self.citable, *self.supporting]))
+        def identity(node: Description, *more: Hashable) -> Hashable:
+            operands = tuple(_identity(found[id(x)]) for x in node.inputs)
+            return node.op, operands, node.shape, repr(node.params), node.dtype, *more
 
-    def rule(self, name: str) -> Rule:
-        self.supporting[name] = None
-        return self.proofs.rule(name)
+        for node in nodes:
+            if not node.inputs:
+                found[id(node)] = node
+                continue
+            declared, wide = declared_for(node, arithmetic), node.wide or any(x.wide for x in node.inputs)
+            own = context[id(node)] if node.primitive.uses_context else Context()
+            if (key := identity(node, declared, wide, own)) not in self._steps:
+                operands = [found[id(x)] for x in node.inputs]
+                self._steps[key] = step = Step(
+                    self, node, operands, resolve(declared, self.proofs, wide=wide), own
+                )
+                if step.primitive.result_of:
+                    self._passes[step] = identity(step.primitive.result_of(node), declared, wide)
+                    self._results[self._passes[step]] += 1
+            found[id(node)] = self._steps[key]
+        return found
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FRAMES_PER_STEP * len(self.nodes))
+    def enclose(self, source: Source, region: Tile) -> Enclosure:
+        """A region of a result, however long the chain of steps behind it."""
+        pending: list[tuple[Source, Tile, list[Hashable]]] = [(source, region, [])]
         try:
-            with self.backend.ieee():
-                yield
+            while True:
+                source, region, waited_for = pending[-1]
+                try:
+                    found = self.region(source, region, inner=len(pending) > 1)
+                except _TooDeep as deeper:
+                    pending.append((deeper.args[0], deeper.args[1], []))
+                    continue
+                pending.pop()
+                if not pending:
+                    return found
+                for key in waited_for:
+                    self._ready.pop(key, None)
+                self._ready[key := (source, tiles.key(region))] = found
+                pending[-1][2].append(key)
         finally:
-            sys.setrecursionlimit(limit)
+            self._ready.clear()
 
-    def _preferred_tile(self, node: Description) -> Shape | None:
-        step = self._steps.get(id(node))
-        if step and step.primitive.tile:
-            return tuple(max(1, size) for size in step.primitive.tile(node))
-        inherited = (self._tile_shapes[id(x)] for x in node.inputs if x.shape == node.shape)
-        return next(filter(None, inherited), None)
-
-    def tile_shape(self, node: Description) -> Shape:
-        size = self._tile_shapes[id(node)] or tiles.tile_shape(node.shape)
-        if self.backend.device is None or self.backend.device.type == "cpu":
-            return size
-        # A GPU needs far more work in each launch than a cache holds.
-        grown = list(size)
-        while math.prod(grown) * 2 <= _DEVICE_TILE_ELEMENTS and (
-            short := [axis for axis, limit in enumerate(node.shape) if grown[axis] < limit]
-        ):
-            grown[min(short, key=grown.__getitem__)] *= 2
-        return tuple(grown)
-
-    def tiles(self) -> Iterator[Tile]:
-        """The root's own tiles."""
-        return tiles.grid(self.root.shape, self.tile_shape(self.root))
-
-    def enclose(self, tile: Tile | None = None) -> Enclosure:
-        """Any region of the root; by default all of it."""
-        return self.region(self.root, tiles.whole(self.root.shape) if tile is None else tile)
-
-    def region(self, node: Description, region: Tile) -> Enclosure:
-        if node.op == INPUT:
-            return self._read(node, region)
-        if node.op == CONSTANT:
-            return Enclosure(self.backend.widen(node.params["value"]))
+    def region(self, source: Source, region: Tile, *, inner: bool = True) -> Enclosure:
+        """`inner` says that another step is asking, and so may ask again."""
+        if not isinstance(source, Step):
+            return self.read(source, region)
         xp = self.backend.xp
         if 0 in tiles.extent(region):
             return Enclosure(xp.zeros(tiles.extent(region), dtype=xp.float64, device=self.backend.device))
-        if self._steps[id(node)].primitive.view:
-            return self._apply(node, region)
-        pieces = list(tiles.covering(region, node.shape, self.tile_shape(node)))
+        if self._ready and (key := (source, tiles.key(region))) in self._ready:
+            return self._ready[key]
+        if self._depth >= _MOST_NESTED:
+            raise _TooDeep(source, region)
+        if source.primitive.view:
+            return self._apply(source, region)
+        pieces = list(tiles.covering(region, source.node.shape, source.tile_shape))
         if len(pieces) > 1:
-            return self._assemble(node, region, pieces)
-        piece = self._piece(node, pieces[0])
+            return self._assemble(source, region, pieces, inner)
+        piece = self._piece(source, pieces[0], inner)
         return piece if pieces[0] == region else piece.map(lambda x: x[tiles.within(region, pieces[0])], xp)
 
-    def _read(self, node: Description, region: Tile) -> Enclosure:
-        assert node.array is not None
-        value = self.backend.widen(node.array[region])
-        if node.dtype in ("int64", "uint64") and self.backend.xp.any(abs(value) >= 2.0**53):
+    def read(self, leaf: Description, region: Tile) -> Enclosure:
+        """A region of an input, or a constant."""
+        if leaf.array is None:
+            return Enclosure(self.backend.widen(leaf.constant))
+        value = self.backend.widen(leaf.array[region])
+        if leaf.dtype in ("int64", "uint64") and self.backend.xp.any(abs(value) >= 2.0**53):
             raise Refusal("An integer of 2^53 or more has no exact float64 reference.")
         return Enclosure(
-            value, node.error if isinstance(node.error, float) else self.backend.widen(node.error[region])
+            value, leaf.error if isinstance(leaf.error, float) else self.backend.widen(leaf.error[region])
         )
 
-    def _apply(self, node: Description, tile: Tile) -> Enclosure:
-        step = self._steps[id(node)]
-        found = step.primitive.enclose(step, tile)
+    def finished(self, step: Step, tile: Tile, found: Enclosure) -> Enclosure:
+        """Every tile that a step encloses passes through here, before it is cached."""
+        return Enclosure(found.value) if id(step.node) in self._flawless else found
+
+    def jointly(
+        self, step: Step, tile: Tile, compute: Callable[[], T], ignores_underflow: Callable[[T], bool]
+    ) -> T:
+        known_tile, known = self.latest.get(id(step.node), (None, None))
+        result: T = known
+        if self.underflow or known_tile != tile or not ignores_underflow(result):
+            shared = self.several_outputs or self._results[self._passes[step]] > 1
+            result = self.cache.once((self._passes[step], tiles.key(tile)), compute) if shared else compute()
+            self.latest[id(step.node)] = tile, result
+        return result
+
+    def forget(self) -> None:
+        """Frees the cache."""
+        self.cache.clear()
+        self.latest.clear()
+
+    def _apply(self, step: Step, tile: Tile) -> Enclosure:
+        self._depth += 1
+        try:
+            found = step.primitive.enclose(step, tile)
+        finally:
+            self._depth -= 1
         value, budget = self.backend.xp.asarray(found.value), found.budget
         if tuple(value.shape) != tiles.extent(tile):
             value = self.backend.xp.broadcast_to(value, tiles.extent(tile))
-        if id(node) in self._flawless:
-            return Enclosure(value)
         if not getattr(budget, "shape", None):
             budget = float(budget)
-        if node is not self.root and not step.primitive.view:
-            self.least_budget = min(self.least_budget, least_positive(budget, self.backend.xp))
-        return Enclosure(value, budget, found.overflow)
+        return self.finished(step, tile, Enclosure(value, budget, found.overflow))
 
-    def _piece(self, node: Description, tile: Tile) -> Enclosure:
-        if node is self.root:
-            return self._apply(node, tile)
-        return self.once((id(node), tiles.key(tile)), lambda: self._apply(node, tile))
+    def _piece(self, step: Step, tile: Tile, inner: bool) -> Enclosure:
+        def compute() -> Enclosure:
+            found = self._apply(step, tile)
+            step.usage.least_budget = min(step.usage.least_budget, least_positive(found.budget, step.xp))
+            return found
 
-    def _assemble(self, node: Description, region: Tile, pieces: list[Tile]) -> Enclosure:
+        key = step, "tile", tiles.key(tile)
+        return self.cache.once(key, compute) if inner or key in self.cache else self._apply(step, tile)
+
+    def _assemble(self, step: Step, region: Tile, pieces: list[Tile], inner: bool) -> Enclosure:
         xp, wholes = self.backend.xp, {}
         for tile in pieces:
             shared = tiles.overlap(tile, region)
-            piece = self._piece(node, tile)
+            piece = self._piece(step, tile, inner)
             for name in ("value", "overflow") if piece.exact else ("value", "budget", "overflow"):
                 if (part := getattr(piece, name)) is None:
                     continue
@@ -189,133 +201,95 @@ class Evaluation:
                 wholes[name][tiles.within(shared, region)] = part
         return Enclosure(**wholes)
 
-    def forget(self) -> None:
-        """Frees the cache."""
-        self._cache.clear()
-        self.latest.clear()
-        self._cached_bytes = 0
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key in self._cache:
-            self._cache.move_to_end(key)
-            known: T = self._cache[key][0]
-            return known
-        result = compute()
-        self._cache[key] = result, (size := _bytes(result))
-        self._cached_bytes += size
-        while self._cached_bytes > CACHE_BYTES and len(self._cache) > 1:
-            self._cached_bytes -= self._cache.pop(self._least_needed(key))[1]
-        return result
-
-    def _least_needed(self, newest: Hashable) -> Hashable:
-        """The oldest large item. A small one, such as some sums of rows, may have cost many large ones."""
-        large = (key for key, (_, size) in self._cache.items() if size > _SMALL_BYTES and key != newest)
-        return next(large, next(iter(self._cache)))
+def _identity(source: Source) -> Hashable:
+    if isinstance(source, Step):
+        return source
+    error: Array = source.error
+    return id(source.array), repr(source.constant), error if isinstance(error, float) else id(error)
 
 
-class Step:
-    """What a primitive's `enclose` works with: its node, its inputs, the arithmetic and the theorems."""
+class Evaluation:
+    """One output under one declaration. Call `enclose` inside `running()`.
 
-    def __init__(self, evaluation: Evaluation, node: Description) -> None:
-        self.evaluation, self.node, self.params = evaluation, node, node.params
-        self.xp, self.device = evaluation.backend.xp, evaluation.backend.device
-        self.primitive = find_primitive(node.op)
-        if self.primitive.theorem:
-            evaluation.proofs.theorem(self.primitive.theorem, self.primitive.error_model)
-        declared = evaluation.arithmetic.at(node.op).overridden(node.arithmetic)
-        wide = node.wide or any(operand.wide for operand in node.inputs)
-        self.arithmetic: Resolved = resolve(declared, evaluation.proofs, wide=wide)
-        self.reference: Rounder = self.format("float64").rounder(flush=True)
-        """The checker's own rounding. A library's worker threads may flush."""
-        if not evaluation.underflow:
-            self.arithmetic = replace(self.arithmetic, ftz=False)
+    Outputs share their work if they are given one `evaluator`. Otherwise the `options` make it.
+    """
 
-    def input(self, index: int, tile: Tile | None = None) -> Enclosure:
-        """A region of an input; by default all of it."""
-        operand = self.node.inputs[index]
-        if operand.op == CONSTANT:
-            return self.constant(operand.params["value"])
-        region = tiles.whole(operand.shape) if tile is None else tile
-        return self.evaluation.region(operand, region).without_overflow(self.xp)
-
-    def operand(self, index: int, tile: Tile) -> Enclosure:
-        """The part of an input that broadcasts to `tile`."""
-        return self.input(index, tiles.unbroadcast(tile, self.node.inputs[index].shape))
-
-    def raw(self, index: int, tile: Tile | None = None) -> Array | None:
-        """A region of a plain input in its own dtype; None if the input is computed or carries an error."""
-        operand = self.node.inputs[index]
-        if operand.array is None or not (isinstance(operand.error, float) and operand.error == 0):
-            return None
-        return self.evaluation.backend.fetch(operand.array if tile is None else operand.array[tile])
-
-    def constant(self, value: float) -> Enclosure:
-        """A number of the spec, which the kernel may hold rounded to `acc`."""
-        rounder = self.rounder()
-        size = abs(value)
-        kept = representable(float(value), rounder.format) and not (
-            rounder.flush and size < rounder.format.min_normal
+    def __init__(
+        self,
+        root: Description,
+        arithmetic: Arithmetic,
+        *,
+        backend: Backend | None = None,
+        proofs: Proofs | None = None,
+        evaluator: Evaluator | None = None,
+        **options: Any,
+    ) -> None:
+        options.pop("stored", None)
+        require_step_names(name for name, _ in arithmetic.steps or ())
+        self.root, self.arithmetic, self.nodes = root, arithmetic, walk(root)
+        self.evaluator = evaluator or Evaluator(
+            backend or Backend.of(node.array for node in self.nodes), proofs or load(), **options
         )
-        if kept or value == 0 or not math.isfinite(value):
-            return Enclosure(self.array(value))
-        budget = self.rule("PyBounds.constant_error").bound(constant=value, u=rounder.u, eta=rounder.eta)
-        return Enclosure(self.array(value), budget if size <= rounder.format.max_finite else math.inf)
+        self.backend, self.proofs = self.evaluator.backend, self.evaluator.proofs
+        self.sources = self.evaluator.sources(self.nodes, arithmetic)
+        """For each node, by its `id`: its step, or itself if it is an input or a constant."""
+        self.steps = list(dict.fromkeys(x for x in self.sources.values() if isinstance(x, Step)))
+        self._own_theorems: dict[str, None] = {}
 
-    def array(self, value: Any) -> Array:
-        """A number, or a NumPy array, as a float64 array where the step computes."""
-        return self.evaluation.backend.widen(float(value) if isinstance(value, Fraction) else value)
+    @property
+    def citable(self) -> list[str]:
+        """The one theorem of each op, from the last step to the first."""
+        return list(dict.fromkeys(filter(None, (step.primitive.theorem for step in reversed(self.steps)))))
 
-    def format(self, dtype: Any) -> Format:
-        return get_format(dtype, self.evaluation.proofs)
+    @property
+    def theorems(self) -> list[str]:
+        supporting = (name for step in self.steps for name in step.usage.theorems)
+        return list(dict.fromkeys([*self.citable, *supporting, *self._own_theorems]))
 
-    def rounder(
-        self, format: Any = None, *, directed: bool | None = None, flush: bool | None = None
-    ) -> Rounder:
-        """How the kernel rounds to `format`; by default to `acc`, and as declared."""
-        rounder = self.format(format or self.arithmetic.acc).rounder(
-            directed=self.arithmetic.directed if directed is None else directed,
-            flush=self.evaluation.underflow and (self.arithmetic.ftz if flush is None else flush),
-        )
-        self.evaluation.rounders.add(rounder)
-        return rounder if self.evaluation.underflow else replace(rounder, eta=Fraction(0))
+    @property
+    def assumptions(self) -> list[str]:
+        of_graph = (text for node in self.nodes for text in node.assumes)
+        return list(dict.fromkeys([*of_graph, *(text for x in self.steps for text in x.usage.assumptions)]))
+
+    @property
+    def rounders(self) -> set[Rounder]:
+        """The kernel's rounding modes that have been used so far."""
+        return {rounder for step in self.steps for rounder in step.usage.rounders}
+
+    @property
+    def least_budget(self) -> float:
+        """The least budget above zero that an inner step has had so far."""
+        return min((step.usage.least_budget for step in self.steps), default=math.inf)
+
+    @property
+    def latest(self) -> dict[int, Any]:
+        return self.evaluator.latest
 
     def rule(self, name: str) -> Rule:
-        """An exported theorem. The report will list it."""
-        return self.evaluation.rule(name)
+        self._own_theorems[name] = None
+        return self.proofs.rule(name)
 
-    def budget(self, name: str, /, *, reference: Mapping[str, Any], **variables: Any) -> Array:
-        """The rule's bound for the kernel, plus its bound for the float64 evaluation of the same step.
+    def running(self) -> AbstractContextManager[None]:
+        return self.backend.ieee()
 
-        `reference` holds the variables that differ for the latter: its units, and no input errors.
-        """
-        rule = self.rule(name)
-        uses = [(rule, variables), (rule, {**variables, **reference})]
-        return combined_bound(uses, self.rule("PyBounds.reference_error"))
+    def tile_shape(self, node: Description) -> Shape:
+        if isinstance(source := self.sources[id(node)], Step):
+            return source.tile_shape
+        return grown(tiles.tile_shape(node.shape), node.shape, self.backend.device)
 
-    def total(self, kernel_bound: Array, reference_bound: Array) -> Array:
-        """A budget from two bounds that were found apart."""
-        rule = self.rule("PyBounds.reference_error")
-        return rule.bound(kernel_bound=kernel_bound, reference_bound=reference_bound)
+    def tiles(self) -> Iterator[Tile]:
+        """The root's own tiles."""
+        return tiles.grid(self.root.shape, self.tile_shape(self.root))
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Shares work between this step's tiles, for as long as memory allows."""
-        return self.evaluation.once((id(self.node), "step", key), compute)
+    def enclose(self, tile: Tile | None = None) -> Enclosure:
+        """Any region of the root; by default all of it."""
+        return self.region(self.root, tiles.whole(self.root.shape) if tile is None else tile)
 
-    def assume(self, text: str) -> None:
-        """Names, in the report, something that the bound takes on trust."""
-        self.evaluation.assumptions[text] = None
+    def region(self, node: Description, region: Tile) -> Enclosure:
+        return self.evaluator.enclose(self.sources[id(node)], region)
 
-
-def least_positive(budget: Array, xp: Any) -> float:
-    least = budget if isinstance(budget, float) else float(budget.min())
-    if least > 0 or isinstance(budget, float):
-        return least or math.inf
-    return float(xp.where(budget > 0, budget, math.inf).min())
-
-
-def _bytes(item: Any) -> int:
-    if is_dataclass(item):
-        return sum(_bytes(getattr(item, field.name)) for field in fields(item))
-    if isinstance(item, Mapping | tuple | list):
-        return sum(map(_bytes, item.values() if isinstance(item, Mapping) else item))
-    return int(getattr(item, "nbytes", 0))
+    def forget(self) -> None:
+        """Frees the cache, unless other outputs are still to use it."""
+        if not self.evaluator.several_outputs:
+            self.evaluator.forget()

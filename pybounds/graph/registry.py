@@ -2,51 +2,20 @@
 
 import difflib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pybounds.errors import Refusal, UsageError
-from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.tiles import Shape, Tile
+from pybounds.graph.primitive import Primitive
 
-Enclose = TypeVar("Enclose", bound=Callable[[Any, Tile], Enclosure])
 Builder = TypeVar("Builder", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Primitive:
-    name: str
-    enclose: Callable[[Any, Tile], Enclosure]
-    theorem: str | None
-    error_model: str | None
-    tile: Callable[[Any], Shape] | None
-    view: bool
 
 
 PRIMITIVES: dict[str, Primitive] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-def primitive(
-    name: str,
-    *,
-    theorem: str | None = None,
-    error_model: str | None = None,
-    tile: Callable[[Any], Shape] | None = None,
-    view: bool = False,
-) -> Callable[[Enclose], Enclose]:
-    """Registers `enclose(step, tile)` for the nodes named `name`.
-
-    `theorem` is the one that a registration cites; a primitive that only moves elements has none.
-    `tile(node)` is the shape of the tiles that it will be asked for; by default it follows an input of
-    the same shape. A `view` is cheap, so it is asked for any region and is never cached.
-    """
-
-    def register(enclose: Enclose) -> Enclose:
-        PRIMITIVES[name] = Primitive(name, enclose, theorem, error_model, tile, view)
-        return enclose
-
-    return register
+def register(*primitives: Primitive) -> None:
+    PRIMITIVES.update((primitive.name, primitive) for primitive in primitives)
 
 
 def function(builder: Builder) -> Builder:
@@ -71,7 +40,7 @@ def find_primitive(name: str) -> Primitive:
     return PRIMITIVES[name]
 
 
-def require_primitives(names: Iterable[str]) -> None:
+def require_step_names(names: Iterable[str]) -> None:
     for name in names:
         if name not in PRIMITIVES:
             computing = sorted(known for known, found in PRIMITIVES.items() if found.theorem)

@@ -9,24 +9,17 @@ import numpy as np
 
 from pybounds.arithmetic.declared import declare
 from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.nested import leaves, map_leaves
 from pybounds.errors import UsageError
 from pybounds.graph.description import INPUT, Description, describe, walk
+from pybounds.graph.validate import validate
 
-
-def descriptions(result: Any) -> list[Description]:
-    """Those in a spec's result, which may be a tuple or a dict."""
-    if isinstance(result, Mapping | tuple | list):
-        return [
-            d
-            for part in (result.values() if isinstance(result, Mapping) else result)
-            for d in descriptions(part)
-        ]
-    return [] if result is None else [result]
+descriptions = leaves
 
 
 def to_graph(result: Any) -> tuple[dict[str, Any], dict[str, Array]]:
     """The graph of a spec's result, and the arrays that it names."""
-    nodes = walk(*descriptions(result))
+    nodes = walk(*leaves(result))
     places = {id(node): place for place, node in enumerate(nodes)}
     entries, arrays = [], {}
     for place, node in enumerate(nodes):
@@ -51,21 +44,11 @@ def to_graph(result: Any) -> tuple[dict[str, Any], dict[str, Array]]:
                 entry["assumes"] = list(node.assumes)
         entries.append(entry)
 
-    def outline(part: Any) -> Any:
-        if isinstance(part, Mapping):
-            return {key: outline(item) for key, item in part.items()}
-        return list(map(outline, part)) if isinstance(part, tuple | list) else places.get(id(part))
-
-    return {"nodes": entries, "result": outline(result)}, arrays
+    return {"nodes": entries, "result": map_leaves(lambda part: places[id(part)], result)}, arrays
 
 
 def from_graph(graph: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
     nodes: list[Description] = []
-
-    def filled(part: Any) -> Any:
-        if isinstance(part, Mapping):
-            return {key: filled(item) for key, item in part.items()}
-        return tuple(map(filled, part)) if isinstance(part, list) else None if part is None else nodes[part]
 
     try:
         for entry in graph["nodes"]:
@@ -90,8 +73,14 @@ def from_graph(graph: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
                     assumes=tuple(map(str, entry.get("assumes", ()))),
                 )
             )
-        return filled(graph["result"])
-    except (KeyError, IndexError, TypeError, AttributeError) as error:
+            if nodes[-1].constant is None:
+                validate(nodes[-1])
+            elif nodes[-1].inputs or nodes[-1].shape or not isinstance(nodes[-1].constant, float):
+                raise UsageError("A constant of the spec graph must be one floating-point number.")
+        return map_leaves(nodes.__getitem__, graph["result"])
+    except UsageError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         raise UsageError(f"The spec graph is malformed, or names a missing tensor: {error!r}.") from None
 
 

@@ -99,3 +99,8 @@ def reduced(shape: Shape, axes: Collection[int], keepdims: bool) -> Shape:
     if not isinstance(keepdims, bool):
         raise UsageError(f"keepdims must be True or False, not {keepdims!r}.")
     return tuple(1 if at in axes else size for at, size in enumerate(shape) if keepdims or at not in axes)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """An index that applies `part` to one axis."""
+    return (..., part, *[slice(None)] * (-1 - axis)) if axis < 0 else (*[slice(None)] * axis, part)

@@ -6,7 +6,8 @@ from functools import cache
 
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Evaluation
+from pybounds.graph.evaluator import Evaluation, Evaluator
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.judge.comparison import Comparison
 
@@ -51,18 +52,16 @@ def _half_way(comparison: Comparison, index: tuple[int, ...], steps: list[Descri
     """In one evaluation: the first step whose bound, beside its values, is half of the last step's."""
     relative: dict[int, float] = {}
 
-    class Watched(Evaluation):
-        def region(self, node: Description, region: Tile) -> Enclosure:
-            found = super().region(node, region)
-            if id(node) not in relative and not found.exact and math.prod(found.value.shape):
+    class Watched(Evaluator):
+        def finished(self, step: Step, tile: Tile, found: Enclosure) -> Enclosure:
+            if id(step.node) not in relative and not found.exact:
                 budget = found.budget if isinstance(found.budget, float) else float(found.budget.max())
                 size = float(abs(found.value).max())
-                relative[id(node)] = budget / size if 0 < size < math.inf else 0.0
+                relative[id(step.node)] = budget / size if 0 < size < math.inf else 0.0
             return found
 
-    evaluation = Watched(
-        comparison.root, comparison.arithmetic, backend=comparison.backend, proofs=comparison.proofs
-    )
+    watched = Watched(comparison.backend, comparison.proofs)
+    evaluation = Evaluation(comparison.root, comparison.arithmetic, evaluator=watched)
     with evaluation.running():
         evaluation.enclose(tuple(slice(at, at + 1) for at in index))
     widths = [relative.get(id(node), 0.0) for node in steps]

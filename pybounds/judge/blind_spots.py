@@ -9,7 +9,7 @@ from pybounds.arithmetic.rounding import round_to
 from pybounds.arrays.backend import Backend
 from pybounds.judge.comparison import Comparison
 from pybounds.judge.corner import Corner
-from pybounds.ops.summation import Summation
+from pybounds.rules.summation import Summation
 
 _FAR_ABOVE = 10
 
@@ -22,7 +22,7 @@ def blind_spots(comparison: Comparison) -> list[str]:
         corner, unseen = Corner(comparison), []
         tf32 = get_format("tf32", comparison.proofs)
         cut = corner.result(lambda x: round_to(x, tf32))
-        cuts = comparison.root.op == "matmul" and comparison.evaluation.steps[-1].arithmetic.operands is None
+        cuts = comparison.root.traits.product and comparison.evaluation.steps[-1].arithmetic.operands is None
         if cuts and not np.array_equal(cut, corner.result(), equal_nan=True) and corner.would_pass(cut):
             unseen.append("operands cut to TF32")
         # One element loses a term of middling size.
@@ -44,8 +44,8 @@ def unusual_error(comparison: Comparison) -> list[str]:
     if format is None or not Corner.applies(comparison.root):
         return []
     step = comparison.evaluation.steps[-1]
-    dtypes = [x.dtype for x in comparison.root.inputs[:2]] if comparison.root.op == "matmul" else []
-    summation = Summation.of(step, *dtypes)
+    dtypes = [x.dtype for x in comparison.root.inputs[:2]] if comparison.root.traits.product else []
+    summation = Summation.of(step.kernel, *dtypes)
     with Backend().ieee():
         corner = Corner(comparison)
         exact, length = corner.result(), corner.length

@@ -1,6 +1,5 @@
 """A small part of a product or a sum of plain inputs, with its terms at hand, for trying out faults."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from pybounds.arithmetic.rounding import round_to
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.graph import tiles
-from pybounds.graph.description import Description, describe
+from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Evaluation
 from pybounds.judge.comparison import Comparison
@@ -19,6 +18,11 @@ from pybounds.judge.verdict import Status
 
 _SAMPLE = 16
 """The side of the part."""
+_LONGEST = 2**18
+
+
+def _small(root: Description, tile: tiles.Tile) -> Description | None:
+    return root.primitive.corner(root, tile) if root.primitive.corner else None
 
 
 class Corner:
@@ -31,21 +35,21 @@ class Corner:
             slice(s, min(s + side, n)) for s, side, n in zip(starts, sides, root.shape, strict=True)
         )
         self.out = to_numpy(comparison.out[self.tile]).astype(np.float64).reshape(-1)
-        parts = _product_parts(root, self.tile) if root.op == "matmul" else _sum_parts(root, self.tile)
-        self.a, self.b, self.bias = parts
+        small = _small(root, self.tile)
+        assert small is not None
+        self._small = replace(small, arithmetic=root.arithmetic)
+        self.a, *rest = (to_numpy(x.array).astype(np.float64) for x in small.inputs)
         self.length = self.a.shape[1]
+        self.b = rest[0] if rest else np.ones((self.length, 1))
+        self.bias = rest[1].reshape(-1) if rest[1:] else np.zeros(small.size)
 
     @staticmethod
     def applies(root: Description) -> bool:
-        plain = all(x.array is not None and x.size and not np.any(x.error) for x in root.inputs)
-        if root.op == "sum":
-            return plain and root.inputs[0].size // root.size <= 2**18
-        return (
-            plain
-            and root.op == "matmul"
-            and min(x.ndim for x in root.inputs[:2]) > 1
-            and root.inputs[0].shape[-1] <= 2**18
+        plain = root.inputs and all(
+            x.array is not None and x.size and not np.any(x.error) for x in root.inputs
         )
+        small = _small(root, (slice(0, 1),) * root.ndim) if plain else None
+        return small is not None and small.inputs[0].size <= _LONGEST
 
     def result(self, change: Callable[[Array], Array] = lambda x: x) -> Array:
         return (change(self.a) @ change(self.b)).reshape(-1) + self.bias
@@ -60,43 +64,7 @@ class Corner:
         return bool(examine(stored, self._enclosure(), store, np).status.max() < Status.MISMATCH)
 
     def _enclosure(self) -> Enclosure:
-        root = self.comparison.root
-        dtype = [to_numpy(x.array[(slice(0, 0),) * x.ndim]).dtype for x in root.inputs if x.array is not None]
-        if root.op == "sum":
-            small = replace(
-                root,
-                inputs=(describe(self.a.astype(dtype[0])),),
-                shape=self.a.shape[:1],
-                params={"axis": (1,), "keepdims": False},
-            )
-        else:
-            arrays = [self.a, self.b, self.bias.reshape(len(self.a), -1)][: len(dtype)]
-            inputs = tuple(describe(x.astype(kind)) for x, kind in zip(arrays, dtype, strict=True))
-            small = replace(root, inputs=inputs, shape=(len(self.a), self.b.shape[1]))
         evaluation = Evaluation(
-            small, self.comparison.arithmetic, backend=Backend(), proofs=self.comparison.proofs
+            self._small, self.comparison.arithmetic, backend=Backend(), proofs=self.comparison.proofs
         )
         return evaluation.enclose().map(lambda array: array.reshape(-1), np)
-
-
-def _read(x: Description, region: tuple[slice, ...]) -> Array:
-    assert x.array is not None
-    return to_numpy(x.array[region]).astype(np.float64)
-
-
-def _product_parts(root: Description, tile: tiles.Tile) -> tuple[Array, Array, Array]:
-    a, b = root.inputs[:2]
-    along, extent = slice(0, a.shape[-1]), tiles.extent(tile)
-    left = _read(a, (*tiles.unbroadcast(tile[:-2], a.shape[:-2]), tile[-2], along)).reshape(extent[-2], -1)
-    right = _read(b, (*tiles.unbroadcast(tile[:-2], b.shape[:-2]), along, tile[-1])).reshape(-1, extent[-1])
-    bias = [_read(x, tiles.unbroadcast(tile, x.shape)) for x in root.inputs[2:]] or [0.0]
-    return left, right, np.broadcast_to(bias[0], extent).reshape(-1)
-
-
-def _sum_parts(root: Description, tile: tiles.Tile) -> tuple[Array, Array, Array]:
-    x, axes = root.inputs[0], root.params["axis"]
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    parts = dict(zip(range(x.ndim) if root.params["keepdims"] else kept, tile, strict=True))
-    region = tuple(slice(None) if axis in axes else parts[axis] for axis in range(x.ndim))
-    rows = _read(x, region).transpose([*kept, *axes]).reshape(math.prod(tiles.extent(tile)), -1)
-    return rows, np.ones((rows.shape[1], 1)), np.zeros(len(rows))

@@ -6,8 +6,8 @@ from typing import Any
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.errors import Refusal, UsageError
-from pybounds.judge import attention_hints, convolution_hints
 from pybounds.judge.comparison import Comparison
+from pybounds.judge.mixing import mixed_errors
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
 
@@ -73,7 +73,7 @@ WEAKER = [
 ]
 """The likeliest first."""
 
-DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = [convolution_hints.transform]
+DIAGNOSES: list[Callable[[Comparison, Tally], str | None]] = [mixed_errors]
 """Further explanations of a mismatch, which no declaration covers."""
 
 
@@ -95,8 +95,9 @@ def hints(comparison: Comparison, tally: Tally, lost: str | None = None) -> list
 def _candidates(comparison: Comparison) -> Iterator[Weaker]:
     dtypes = {comparison.dtype, *(node.dtype for node in comparison.evaluation.nodes)}
     declared = comparison.arithmetic.given()
-    rows = [*convolution_hints.stored_sums(comparison), *attention_hints.stored_gradients(comparison)]
-    particular = [Weaker(*row) for row in rows]
+    steps = comparison.evaluation.steps
+    remedies = (each for x in steps if x.primitive.remedies for each in x.primitive.remedies(x.node))
+    particular = {repr(each.keywords): Weaker(each.keywords, each.cause) for each in remedies}.values()
     for weaker in [*particular, *WEAKER]:
         if not weaker.keywords.items() <= declared.items() and (
             not weaker.dtypes or dtypes & {*weaker.dtypes}

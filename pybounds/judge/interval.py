@@ -5,12 +5,14 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from pybounds.arithmetic.formats import Format
+from pybounds.arithmetic.formats import Format, get_format
+from pybounds.arithmetic.resolved import Resolved
 from pybounds.arithmetic.rounding import round_to, ulp
 from pybounds.arrays.convert import Array
-from pybounds.arrays.dtypes import SUB_BYTE
+from pybounds.arrays.dtypes import SUB_BYTE, is_float
 from pybounds.graph.enclosure import Enclosure
 from pybounds.judge.verdict import Status
+from pybounds.proofs.store import Proofs
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class Store:
     """None for an integer or a bool."""
     directed: bool = False
     flush: bool = False
+    saturates: bool = False
+    """It may give the greatest finite number in place of an infinity."""
+
+    @staticmethod
+    def of(dtype: str, arithmetic: Resolved, proofs: Proofs) -> "Store":
+        """Into an output of `dtype`, after a last step that is declared as `arithmetic`."""
+        format, profile = get_format(dtype, proofs) if is_float(dtype) else None, arithmetic.profile
+        flush = arithmetic.ftz or dtype in profile.flushed_stores
+        return Store(format, arithmetic.directed, flush, dtype in profile.saturating_stores)
 
     @property
     def theorems(self) -> list[str]:
@@ -67,7 +78,7 @@ def examine(actual: Array, enclosure: Enclosure, store: Store, xp: Any) -> Eleme
     over, under = high > greatest, low < -greatest
     has_infinity = store.format is None or store.format.has_infinity
     # A store that saturates or rounds inward leaves the greatest number where another leaves infinity.
-    saturates = (finite & store.directed) | (not has_infinity)
+    saturates = (finite & store.directed) | (store.saturates or not has_infinity)
     low = xp.where(saturates, low.clip(None, greatest), low)
     high = xp.where(saturates, high.clip(-greatest, None), high)
     low = xp.where(abs(low) > greatest, low * math.inf, low)

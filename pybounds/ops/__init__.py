@@ -1,7 +1,21 @@
-"""The ops. Importing a module registers its functions and primitives, so every module is imported here."""
+"""The families of ops. Importing one registers its functions and its primitives."""
 
-import importlib
-import pkgutil
+from pybounds.ops import arithmetic as arithmetic
+from pybounds.ops import attention as attention
+from pybounds.ops import casts as casts
+from pybounds.ops import convolution as convolution
+from pybounds.ops import functions as functions
+from pybounds.ops import indexing as indexing
+from pybounds.ops import norms as norms
+from pybounds.ops import pooling as pooling
+from pybounds.ops import products as products
+from pybounds.ops import quantisation as quantisation
+from pybounds.ops import reductions as reductions
+from pybounds.ops import rope as rope
+from pybounds.ops import scans as scans
+from pybounds.ops import selection as selection
+from pybounds.ops import softmax as softmax
+from pybounds.ops import structure as structure
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+# isort: split
+from pybounds.ops import _moved as _moved

@@ -1,27 +1,38 @@
 """A rounding to a format that the kernel may make. See Bounds/Convert.lean and Arithmetic.lean."""
 
-import math
 import operator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from pybounds.arithmetic.formats import Rounder
+from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import representable, round_to, ulp
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal
-from pybounds.graph.description import CONSTANT, Description, describe, node
+from pybounds.graph.backward import Backward, Gradients
+from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
-from pybounds.graph.registry import function, primitive
+from pybounds.graph.passes import stored_dtype
+from pybounds.graph.primitive import Primitive, linear
+from pybounds.graph.registry import function, register
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
-from pybounds.ops.operands import as_read, at_least, choose, flushed, overflowing
+from pybounds.rules.operands import as_read, broadcast_shape, first_shape, flushed
+from pybounds.rules.specials import exactly, known, may_overflow, not_finite, overflowing, unknown
 
-_PICKS_FROM = {
-    **dict.fromkeys(["reshape", "transpose", "broadcast_to", "slice", "take", "detach"], slice(1)),
-    **dict.fromkeys(["concatenate", "maximum", "minimum", "max", "min", "either"], slice(None)),
-    "where": slice(1, None),
-}
+_ORDINARY = ("float64", "float32", "tf32", "float16", "bfloat16")
+"""A conversion to any narrower format may saturate."""
+
+
+class _CastParams(TypedDict):
+    format: str | None
+    """None stands for the declared `intermediates`."""
+
+
+class _OverflowParams(TypedDict):
+    combine: Literal["sum", "product"]
+    format: str | None
 
 
 @function
@@ -35,57 +46,18 @@ def cast(x: Any, dtype: Any) -> Description:
     if x.wide and name != "float32":
         # Frameworks narrow float64 by way of float32, and so round twice.
         x = cast(x, "float32")
-    return replace(node("cast", [x], x.shape, format=name), wide=False)
+    return replace(node("cast", [x], format=name), wide=False)
 
 
 def intermediate(x: Description) -> Description:
     """`x`, which the kernel may round to `intermediates`, if it declares that format."""
-    return node("cast", [x], x.shape, format=None)
-
-
-def _candidates(x: Description) -> range:
-    """The inputs from which `x` takes each of its elements unchanged; none if it computes them."""
-    return range(len(x.inputs))[_PICKS_FROM.get(x.op, slice(0))]
-
-
-def stored_dtype(x: Description) -> str | None:
-    """The type in which a kernel may hold `x`: its own or that of its last cast, however it was moved."""
-    seen: set[int] = set()
-    found, pending = set(), [x]
-    while pending:
-        part = pending.pop()
-        sources = [part.inputs[index] for index in _candidates(part)] or (
-            part.inputs if part.op in ("negative", "abs") else []
-        )
-        if sources and part.dtype is None:
-            pending += [source for source in sources if id(source) not in seen]
-            seen.update(map(id, sources))
-        elif part.op != CONSTANT:
-            found.add(part.params["format"] if part.op == "cast" else part.dtype)
-    return found.pop() if len(found) == 1 else None
-
-
-def before_store(root: Description, dtype: str) -> Description:
-    """`root`, for an output of `dtype`. A last cast to it is then the store, and costs nothing more."""
-
-    copies: dict[int, Description] = {}
-
-    def marked(x: Description) -> Description:
-        if x.op == "cast" and x.params["format"] == dtype and x.arithmetic is None:
-            return replace(x, params={**x.params, "stored": True})
-        if id(x) not in copies:
-            inputs = tuple(marked(each) if at in _candidates(x) else each for at, each in enumerate(x.inputs))
-            copies[id(x)] = x if all(map(operator.is_, inputs, x.inputs)) else replace(x, inputs=inputs)
-        return copies[id(x)]
-
-    # A cast to 8 bits may saturate where the store does not.
-    return marked(root) if dtype in ("float32", "float16", "bfloat16") else root
+    return node("cast", [x], format=None)
 
 
 def _to_nearest(step: Step, x: Enclosure, rounder: Rounder) -> Array:
     xp, format = step.xp, rounder.format
     distance = abs(round_to(x.value, format, "nearest", xp) - x.value)
-    spacing = ulp(at_least(abs(x.value) + x.budget), format, xp)
+    spacing = ulp(x.magnitude.upper, format, xp)
     rule = step.rule("PyBounds.cast_nearest_error")
     return rule.bound(x_error=x.budget, distance=distance, spacing=spacing)
 
@@ -98,11 +70,11 @@ def _either_way(step: Step, x: Enclosure, rounder: Rounder) -> Array:
     return rule.bound(u=rounder.u, eta=rounder.eta, inexact=inexact, magnitude=abs(x.value), x_error=x.budget)
 
 
-@primitive("cast", theorem="PyBounds.cast_error", error_model="EM-ELEM")
 def _enclose_cast(step: Step, tile: Tile) -> Enclosure:
     if not (target := step.params["format"] or step.arithmetic.intermediates):
         return step.input(0, tile)
-    if step.params.get("stored"):
+    # A cast to 8 bits may saturate where the store does not.
+    if step.params.get("stored") == step.params["format"] in _ORDINARY and step.node.arithmetic is None:
         step.rule("PyBounds.store_after_cast")
         return step.input(0, tile)
     xp, x = step.xp, as_read(step, 0, step.input(0, tile))
@@ -111,12 +83,59 @@ def _enclose_cast(step: Step, tile: Tile) -> Enclosure:
     # With underflow left out, to see what needed it, only the relative rule applies.
     nearest = not rounder.directed and rounder.eta > 0 and step.params["format"]
     budget = (_to_nearest if nearest else _either_way)(step, x, rounder)
-    if not xp.all(finite := xp.isfinite(x.value)):
-        budget = choose(step, finite, budget, x.budget)
+    found = exactly(step, Enclosure(x.value, budget), not_finite(step, x), sure=known(x))
     overflow = overflowing(step, rounder, x.value, x.budget)
-    if format.precision <= step.format("e4m3fn").precision:
-        # A cast to 8 bits may saturate instead.
-        beyond = xp.isinf(x.value) if overflow is None else xp.isinf(x.value) | overflow
-        budget = choose(step, beyond, math.inf, budget)
-    result = Enclosure(x.value, budget, overflow)
-    return flushed(step, result, format.min_normal) if step.arithmetic.ftz else result
+    if format.name not in _ORDINARY:
+        found = unknown(step, found, xp.isinf(x.value) if overflow is None else xp.isinf(x.value) | overflow)
+    found = may_overflow(step, found, overflow)
+    flushes = step.kernel.underflow and format.name in step.arithmetic.profile.flushed_stores
+    return flushed(step, found, format.min_normal) if step.arithmetic.ftz or flushes else found
+
+
+def _gradient(back: Backward) -> Gradients:
+    """A value's gradient may be held in the value's own format. The rounding itself has no slope."""
+    format = back.params["format"]
+    if format is None:
+        return (intermediate(back.grad),)
+    # No framework keeps a gradient in an 8-bit format just because the value is in one.
+    plain = stored_dtype(back.grad) == format or format not in ("float16", "bfloat16", "float32")
+    return (back.grad if plain else cast(back.grad, format),)
+
+
+def _enclose_unless_overflow(step: Step, tile: Tile) -> Enclosure:
+    found, x, y = (step.operand(index, tile) for index in range(3))
+    formats = filter(None, (step.arithmetic.acc, step.arithmetic.intermediates, step.params["format"]))
+    rounder = step.rounder(min(map(step.format, formats), key=lambda format: format.max_finite))
+    combine = operator.add if step.params["combine"] == "sum" else operator.mul
+    sizes = x.magnitude.upper, y.magnitude.upper
+    if combine(*(float(size.max()) for size in sizes)) < rounder.format.max_finite:
+        return found
+    overflow = combine(*map(Outward.exact, sizes)).upper >= rounder.format.max_finite
+    return unknown(step, found, overflow & ~not_finite(step, found, x, y))
+
+
+register(
+    Primitive(
+        "cast",
+        operands=1,
+        params=_CastParams,
+        shape=first_shape,
+        enclose=_enclose_cast,
+        theorem="PyBounds.cast_error",
+        error_model="EM-ELEM",
+        gradient=_gradient,
+        converts=True,
+        casts=True,
+        ends_in_store=True,
+        degree=linear,
+    ),
+    Primitive(
+        "unless_overflow",
+        operands=3,
+        params=_OverflowParams,
+        shape=broadcast_shape,
+        enclose=_enclose_unless_overflow,
+        gradient=lambda back: back.each_summed(back.grad, None, None),
+        degree=lambda degrees: degrees[0],
+    ),
+)

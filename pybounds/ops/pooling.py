@@ -11,8 +11,9 @@ from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.registry import function
-from pybounds.ops.selection import extreme, where
-from pybounds.ops.structure import integers, pad_axis, rows
+from pybounds.ops.selection.spec import extreme, where
+from pybounds.ops.structure.spec import pad_axis, rows
+from pybounds.rules.operands import checked_integers
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Windows:
 
 
 def _per_axis(name: str, given: Any, rank: int, least: int) -> tuple[int, ...]:
-    values = integers(name, given)
+    values = checked_integers(name, given)
     if len(values) not in (1, rank) or min(values) < least:
         raise UsageError(f"{name} takes one integer or {rank}, each {least} or more, not {given!r}.")
     return values * (rank // len(values))

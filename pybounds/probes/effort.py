@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pybounds.graph.description import Description
 from pybounds.probes.families import FAMILIES
 from pybounds.probes.traits import flow_of
-from pybounds.probes.values import Rng
 from pybounds.probes.wiring import Wiring
+from pybounds.rules.draws import Rng
 
 _DEEP = 4
 """From so many products on, dense data in every input shows nothing that aimed probes do not."""

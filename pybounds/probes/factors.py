@@ -7,7 +7,7 @@ import numpy as np
 from pybounds.arrays.convert import Array
 from pybounds.graph.description import Description
 from pybounds.probes.traits import flow_of
-from pybounds.probes.values import Rng
+from pybounds.rules.draws import Rng
 
 
 class Factor:

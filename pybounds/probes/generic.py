@@ -9,7 +9,7 @@ import numpy as np
 
 from pybounds.arithmetic.formats import Format
 from pybounds.arrays.convert import Array
-from pybounds.probes.values import Rng, signs, small_integers
+from pybounds.rules.draws import Rng, signs, small_integers
 
 Shape = tuple[int, ...]
 

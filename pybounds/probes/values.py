@@ -1,7 +1,6 @@
-"""Draws numbers for probes, and fits them to an input's type and range."""
+"""Fits a probe's values to an input's type and range."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,29 +10,8 @@ from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
 from pybounds.errors import UsageError
 from pybounds.probes.inputs import Input
-
-Rng = np.random.Generator
-
-
-def signs(rng: Rng, shape: Any) -> Array:
-    return rng.integers(0, 2, shape, np.int8) * 2.0 - 1.0
-
-
-def integers(rng: Rng, shape: Any, most: float, format: Format | None = None, *, least: float = 1) -> Array:
-    """Positive integers from `least` to `most`, cut to what `format` holds."""
-    most = max(1, int(most))
-    drawn = rng.integers(min(max(1, int(least)), most), most + 1, shape).astype(np.float64)
-    return drawn if format is None or most <= 2**format.precision else round_to(drawn, format, "toward_zero")
-
-
-def small_integers(rng: Rng, shape: Any) -> Array:
-    """±1 and ±2, which keep products and short sums exact."""
-    return np.array([-2.0, -1.0, 1.0, 2.0])[rng.integers(0, 4, shape, np.int8)]
-
-
-def full_precision(rng: Rng, shape: Any) -> Array:
-    """Magnitudes from 1 to 2, with every bit of the significand in use."""
-    return signs(rng, shape) * (1 + rng.random(shape))
+from pybounds.rules import draws
+from pybounds.rules.draws import Rng
 
 
 def limits(dtype: str, declared: tuple[float, float] | None) -> tuple[float, float]:
@@ -86,3 +64,7 @@ def _into_range(values: Array, low: float, high: float, rng: Rng, *, whole: bool
     unit = 1.0 if whole or low == high else 2.0 ** (math.floor(math.log2(high - low)) - 3)
     coarse = np.rint(rng.uniform(low, high, values.shape) / unit) * unit
     return np.where(outside, coarse.clip(low, high), values)
+
+
+def __getattr__(name: str) -> Array:
+    return getattr(draws, name)

@@ -10,7 +10,7 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.convert import to_numpy, to_torch
 from pybounds.graph.description import Description
 from pybounds.graph.evaluator import Evaluation
-from pybounds.ops.selection import where
+from pybounds.ops.selection.spec import where
 
 ROUTES = (
     "The reference is traced for the choices that exact arithmetic makes. A choice that is too close to "

@@ -16,7 +16,7 @@ from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe, walk
 from pybounds.ops.casts import cast, intermediate
-from pybounds.ops.structure import broadcast_to, concatenate, detach
+from pybounds.ops.structure.spec import broadcast_to, concatenate, detach
 from pybounds.pytorch import known, refusals
 from pybounds.pytorch.known import Certainty
 from pybounds.pytorch.labels import examples, floating, operator_name, source_of

@@ -7,9 +7,9 @@ import numpy as np
 
 from pybounds.arithmetic.formats import get_format
 from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.arrays.nested import leaves
 from pybounds.errors import Refusal
 from pybounds.graph.description import walk
-from pybounds.graph.serialise import descriptions
 from pybounds.judge.statistics import relative_errors, ulps
 from pybounds.probes.trial import Trial
 from pybounds.registry.derived import derived_absolute
@@ -72,7 +72,7 @@ def op_names(entry: Registration) -> list[str]:
     setup = entry.setup
     if getattr(setup.spec, "__module__", "").startswith("pybounds.ops"):
         return [setup.spec.__name__.rstrip("_")]
-    roots = descriptions(setup.expected(setup.placeholders(setup.bindings[0]))[0])
+    roots = leaves(setup.expected(setup.placeholders(setup.bindings[0]))[0])
     return [node.op for node in walk(*roots) if node.inputs]
 
 

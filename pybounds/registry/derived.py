@@ -13,9 +13,6 @@ from pybounds.probes.setup import Setup
 from pybounds.probes.values import limits
 from pybounds.registry.entries import portable
 
-_MONOTONE = ("matmul", "sum", "mean")
-"""Ops whose bound, and whose result's size, are greatest when every input is at its greatest magnitude."""
-
 
 def derived_absolute(setup: Setup) -> float | None:
     """Over the sizes that are declared. None where no such limit follows."""
@@ -27,7 +24,7 @@ def derived_absolute(setup: Setup) -> float | None:
     worst = 0.0
     for sizes in setup.bindings:
         root, _ = setup.expected(setup.placeholders(sizes))
-        if not isinstance(root, Description) or root.op not in _MONOTONE:
+        if not isinstance(root, Description) or not root.traits.monotone:
             return None
         inputs = [_at_its_greatest(setup, operand) for operand in root.inputs]
         if not root.size:

@@ -1,11 +1,13 @@
 """`vjp`: each formula against float64 autograd, and the bounds against torch's own backward kernels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import pybounds as pb
-from pybounds.gradients.backward import RULES
+from pybounds.graph.registry import PRIMITIVES
 from pybounds.graph.serialise import from_graph, to_graph
 from tests.autograd import assert_matches_autograd, autograd
 from tests.ops.test_functions import POSITIVE, SPECS, TORCH
@@ -162,8 +164,8 @@ def test_a_gradient_has_a_gradient():
 
 
 def test_every_op_without_a_gradient_is_named_at_once(monkeypatch):
-    monkeypatch.delitem(RULES, "exp")
-    monkeypatch.delitem(RULES, "sin")
+    for name in ("exp", "sin"):
+        monkeypatch.setitem(PRIMITIVES, name, replace(PRIMITIVES[name], gradient=None))
     with pytest.raises(pb.Refusal, match="exp, sin"):
         pb.vjp(lambda x: pb.exp(pb.sin(x)))(*normal(3, 3))
 

@@ -28,7 +28,7 @@ SETTINGS = {
 }
 
 
-def _arguments(row, setting):
+def arguments(row, setting):
     arrays = row.draw(dtype=SETTINGS[setting][0])
     if setting == "blurred":
         return [pb.tensor(x, error=2.0**-12) if x.dtype.kind == "f" else x for x in arrays]
@@ -52,11 +52,11 @@ def _digest(results):
 def measured(name):
     row, found = ROWS[name], {}
     for setting, (dtype, declared) in SETTINGS.items():
-        arguments = _arguments(row, setting)
-        graphs = {"forward": [row.spec(*arguments)]}
+        given = arguments(row, setting)
+        graphs = {"forward": [row.spec(*given)]}
         if not row.no_gradient and setting in ("float32", "gpu"):
             grad = np.random.default_rng(1).standard_normal(graphs["forward"][0].shape).astype(dtype)
-            graphs["backward"] = [x for x in pb.vjp(row.spec)(*arguments, grad) if x is not None]
+            graphs["backward"] = [x for x in pb.vjp(row.spec)(*given, grad) if x is not None]
         for direction, results in graphs.items():
             found[f"{direction} {setting}"] = _measures(results, row.declared | declared)
             if setting == "float32":

@@ -8,8 +8,8 @@ import numpy as np
 
 import pybounds as pb
 from pybounds.graph.description import describe
-from pybounds.ops.selection import either
-from pybounds.ops.structure import detach
+from pybounds.ops.selection.spec import either
+from pybounds.ops.structure.spec import detach
 
 
 @dataclass(frozen=True)
@@ -234,6 +234,12 @@ ROWS = {
     **dict.fromkeys(
         ["labels", "factor"],
         Row(gradient_of(pb.cross_entropy), loss_gradient, [MATRIX, classes, ()], BACKWARD),
+    ),
+    "unless_overflow": Row(
+        gradient_of(pb.softmax),
+        lambda x, grad: softmax(x) * (grad - (softmax(x) * grad).sum(-1, keepdims=True)),
+        [MATRIX, MATRIX],
+        BACKWARD,
     ),
     "rms_norm": Row(
         lambda x, w: pb.rms_norm(x, w, eps=0.125), lambda x, w: normalised(x, 0)[0] * w, [MATRIX, (7,)]

@@ -11,9 +11,8 @@ import torch.nn.functional as F
 import pybounds as pb
 from pybounds.arithmetic.profiles import PROFILES
 from pybounds.arrays import convert
-from pybounds.graph.evaluator import Evaluation
 from pybounds.judge.cases import read_case
-from pybounds.ops.convolution import lowering
+from pybounds.ops.convolution import enclosure
 from tests.convolutions import KINDS, drawn, with_gradients
 from tests.enclosures import enclose
 from tests.recordings import h100_case, h100_cases
@@ -89,9 +88,11 @@ def test_jax_passes_with_channels_as_the_last_axis(padding):
 @pytest.mark.parametrize("on_device", [False, True])
 def test_any_tiles_and_stretches_give_the_same_sums(monkeypatch, on_device):
     monkeypatch.setattr(convert, "JUDGED_IN_PLACE", {"cpu"} if on_device else set())
-    monkeypatch.setattr(lowering, "_STRETCH_ELEMENTS", 2000)
+    monkeypatch.setattr(enclosure, "_STRETCH_ELEMENTS", 2000)
     # Tiles that straddle groups, as those of a GPU may.
-    monkeypatch.setattr(Evaluation, "tile_shape", lambda _, node: tuple(n * 3 // 5 + 1 for n in node.shape))
+    monkeypatch.setattr(
+        "pybounds.graph.step.grown", lambda _, shape, device: tuple(n * 3 // 5 + 1 for n in shape)
+    )
     for name, seed in [("conv2d", 3), ("conv2d", 7), ("conv_transpose2d", 5), ("conv1d", 4)]:
         for out, description in with_gradients(*drawn(name, seed + on_device)):
             pb.assert_close(out, description, order="sequential" if name == "conv1d" else "any")

@@ -9,8 +9,8 @@ import torch
 
 import pybounds as pb
 from pybounds.arrays import convert
-from pybounds.ops import products
-from pybounds.ops.sums import totals
+from pybounds.ops.products import plain
+from pybounds.rules.sums import totals
 from tests.enclosures import enclose
 
 INF, NAN = math.inf, math.nan
@@ -49,7 +49,7 @@ def tiling(request, monkeypatch):
             ("_STREAMED_ELEMENTS", 8),
             ("_STRETCH_ELEMENTS", 4),
         ):
-            monkeypatch.setattr(products, name, value)
+            monkeypatch.setattr(plain, name, value)
         monkeypatch.setattr(totals, "_SMALL", 0)
 
 

@@ -8,7 +8,7 @@ import torch
 
 import pybounds as pb
 from pybounds.arrays import convert
-from pybounds.ops import reductions
+from pybounds.ops.reductions import enclosure
 from tests.enclosures import enclose
 
 OPS = ["sum", "mean", "max", "min"]
@@ -23,7 +23,7 @@ def single(*values):
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 2), (2, 1), ()], ids=str)
 @pytest.mark.parametrize(("keepdims", "elements"), [(False, 2**19), (True, 4)])
 def test_axes_follow_numpy(op, axis, keepdims, elements, monkeypatch):
-    monkeypatch.setattr(reductions, "_ELEMENTS", elements)
+    monkeypatch.setattr(enclosure, "_ELEMENTS", elements)
     out = np.asarray(getattr(np, op)(X, axis, keepdims=keepdims))
     described = getattr(pb, op)(X, axis, keepdims=keepdims)
     assert pb.compare(out, described).verdict == "pass"

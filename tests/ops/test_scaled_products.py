@@ -7,7 +7,7 @@ import torch
 
 import pybounds as pb
 from pybounds.arrays import convert
-from pybounds.ops import scaled
+from pybounds.ops.products import scaled
 from tests.enclosures import enclose
 
 M, K, N, BLOCK = 6, 40, 20, 16

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import pybounds as pb
 from pybounds.judge.cases import read_case
-from pybounds.ops.logits import Rows
+from pybounds.ops.softmax.rows import Rows
 from tests.autograd import assert_matches_autograd, autograd
 from tests.enclosures import enclose
 from tests.recordings import h100_cases

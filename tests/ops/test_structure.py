@@ -9,7 +9,9 @@ import pybounds as pb
 from pybounds.arrays import convert
 from pybounds.graph import tiles
 from pybounds.graph.serialise import from_graph, to_graph
-from pybounds.ops import indexing, structure
+from pybounds.ops.indexing import enclosure as indexing
+from pybounds.ops.structure import enclosure as structure
+from pybounds.rules import moves
 from tests.enclosures import enclose
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -21,8 +23,8 @@ def assert_moves_alike(move, shape, *, fetched=structure.MOST_FETCHED, tile=(2, 
     x = np.arange(1.0, 1 + np.prod(shape, dtype=int)).reshape(shape)
     expected = np.asarray(move(np, x))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(structure, "MOST_FETCHED", fetched)
-        patch.setattr(indexing, "MOST_FETCHED", fetched)
+        for module in (structure, indexing, moves):
+            patch.setattr(module, "MOST_FETCHED", fetched)
         for error in (0, 1):
             moved = move(pb, pb.tensor(x, error=x if error else 0))
             assert moved.shape == expected.shape

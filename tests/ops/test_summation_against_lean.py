@@ -7,11 +7,11 @@ import numpy as np
 import pybounds as pb
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Evaluation
-from pybounds.ops.summation import Summation
-from pybounds.ops.sums import quanta
-from pybounds.ops.sums.budget import Measured
-from pybounds.ops.sums.operand import read_factor, read_term
-from pybounds.ops.sums.totals import measure
+from pybounds.rules.summation import Summation
+from pybounds.rules.sums import quanta
+from pybounds.rules.sums.budget import Measured
+from pybounds.rules.sums.operand import read_factor, read_term
+from pybounds.rules.sums.totals import measure
 from tests.enclosures import rationals
 from tests.lean import rational, run_lean
 
@@ -59,7 +59,7 @@ def test_constants_and_counts():
         s.roundings first n, s.cuts first n, s.passes, s.widenings length n, s.width, s.leastQuantum]\n"""
     expected = []
     for dtype, declared in DECLARATIONS:
-        s = Summation.of(step_of(declared), dtype, dtype)
+        s = Summation.of(step_of(declared).kernel, dtype, dtype)
         for terms, length, first in COUNTS:
             source += f"#eval IO.println (variables' {in_lean(s)} {terms} {length} {first})\n"
             variables = s.variables(terms, length, first=first)
@@ -78,7 +78,7 @@ def test_magnitudes_and_counts_of_terms():
         for shape in [(3, 12), (12, 2), (2,)]
     )
     a[0], bias[0] = 0, 0
-    s = Summation.of(step, "float16", "float16")
+    s = Summation.of(step.kernel, "float16", "float16")
     factors = (read_factor(step, Enclosure(x), s, "float16") for x in (a, b))
     totals = measure(step, *factors, s).with_bias(read_term(step, Enclosure(bias), s), np)
 

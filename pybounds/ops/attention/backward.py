@@ -4,41 +4,42 @@ import math
 from dataclasses import replace
 
 from pybounds.arithmetic.formats import Rounder
+from pybounds.arithmetic.outward import upper_sum
 from pybounds.arrays.convert import Array
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
-from pybounds.graph.registry import primitive
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.ops.attention.forward import THEOREM, TILE_ELEMENTS, output, row_tile
-from pybounds.ops.attention.kernel import declared, reference
+from pybounds.ops.attention.constants import constants
+from pybounds.ops.attention.forward import TILE_ELEMENTS, output
 from pybounds.ops.attention.rows import Rows
 from pybounds.ops.attention.scores import K, Q, Scores, V, read, sizes
-from pybounds.ops.operands import at_least
-from pybounds.ops.summation import Summation, upper
+from pybounds.rules.specials import unknown
+from pybounds.rules.summation import Summation, upper
 
 _GRAD, _NET = -2, -1
 
 
-def _probability_tile(node: Description) -> Shape:
+def probability_tile(node: Description) -> Shape:
     rows, keys = (max(1, min(size, 512)) for size in node.shape[-2:])
     width = max(node.inputs[Q].shape[-1], rows, keys)
     heads = max(1, TILE_ELEMENTS // (max(rows, keys) * width))
     return (*tiles.tile_shape(node.shape[:-2], elements=heads), rows, keys)
 
 
-@primitive("attention_probabilities", theorem=THEOREM, error_model="EM-ATT", tile=_probability_tile)
-def _enclose_probabilities(step: Step, tile: Tile) -> Enclosure:
+def enclose_probabilities(step: Step, tile: Tile) -> Enclosure:
     """Its inputs are those of `attention`, with the log-sum-exp in place of the values."""
     xp, heads, rows, keys = step.xp, tile[:-2], tile[-2], tile[-1]
     q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[K].shape[-1])))
-    block = Scores(step, read(step, Q, q, declared(step).products), heads, rows, keys).block(rows, keys)
+    block = Scores(step, read(step, Q, q, constants(step).products), heads, rows, keys).block(rows, keys)
     saved = step.input(V, tile[:-1]).map(lambda x: x[..., None], xp)
     live = xp.isfinite(saved.value)
     lse = xp.where(live, saved.value, 0.0)
     value = xp.exp(block.scores - lse)
-    kernel, checker = (Rows(step, each(step), block.facts, lse) for each in (declared, reference))
+    kernel, checker = (
+        Rows(step, constants(step, each), block.facts, lse) for each in (step.kernel, step.checker)
+    )
     # The saved budget covers the reference's own log-sum-exp, so both are measured from `lse` as it is.
     own = checker.probability_error(2 * value, 0)
     budget = step.total(kernel.probability_error(value + own, saved.budget), own)
@@ -48,19 +49,18 @@ def _enclose_probabilities(step: Step, tile: Tile) -> Enclosure:
     spoilt = ~live | (step.array(saved.budget) == math.inf)
     if step.params["masked_row"] == "zero":
         spoilt = spoilt & ~((saved.value == -math.inf) & (step.array(saved.budget) == 0))
-    return Enclosure(xp.where(spoilt, 0.0, value), xp.where(spoilt, math.inf, step.array(budget)))
+    return unknown(step, Enclosure(value, budget), spoilt, 0.0)
 
 
-@primitive("attention_correction", theorem=THEOREM, error_model="EM-ATT", tile=row_tile)
-def _enclose_correction(step: Step, tile: Tile) -> Enclosure:
+def enclose_correction(step: Step, tile: Tile) -> Enclosure:
     """`Σ grad * out` along each row, with `out` saved in the format `saved`.
 
     Its inputs are those of `attention`, then the upstream gradient, then each row's `Σ p |grad · v|`.
     """
-    xp, columns, kernel = step.xp, step.node.inputs[V].shape[-1], declared(step)
+    xp, columns, kernel = step.xp, step.node.inputs[V].shape[-1], constants(step)
     out, rows, each = output(step, tile[:-1], tile[-1])
     grad = read(step, _GRAD, step.input(_GRAD, (*tile, slice(0, columns))), kernel.sums)
-    held, weights = at_least(abs(out.value) + out.without_overflow(xp).budget), sizes(grad, xp)
+    held, weights = out.without_overflow(xp).magnitude.upper, sizes(grad, xp)
 
     def weighted(x: Array, by: Array = weights) -> Array:
         return upper(step, xp.sum(by * x, axis=-1, keepdims=True), columns)
@@ -68,16 +68,16 @@ def _enclose_correction(step: Step, tile: Tile) -> Enclosure:
     value = xp.sum(grad.value * out.value, axis=-1, keepdims=True)
     magnitude, grad_sum, carried = weighted(held), weighted(1.0), 0.0
     if rows is not None:
-        relative, absolute = Summation(step.reference).unchecked_error(step, columns + 1)
+        relative, absolute = Summation.of(step.checker).unchecked_error(step, columns + 1)
         value_error = step.rule("PyBounds.dot_input_error").bound(
             from_a=0 if grad.finite.exact else weighted(held, grad.error(xp)),
             from_b=weighted(each["value_error"]),
             bias_error=0,
-            reference_error=_sum_error(step, 0, step.reference, magnitude, grad_sum, relative, absolute),
+            reference_error=_sum_error(step, 0, step.checker.acc, magnitude, grad_sum, relative, absolute),
         )
         net = step.input(_NET, tile)
         carried = rows.correction_error(
-            net=at_least(net.value + net.budget)[..., None],
+            net=upper_sum(net.value, net.budget)[..., None],
             magnitude=weighted(each["magnitude"]),
             size=abs(value),
             value_sum=weighted(each["value_sum"]),
@@ -95,9 +95,7 @@ def _enclose_correction(step: Step, tile: Tile) -> Enclosure:
     known = known & (magnitude + budget < summation.max_finite)
     if grad.special:
         known = known & xp.all(abs(grad.held.value) + grad.held.budget < math.inf, axis=-1, keepdims=True)
-    return Enclosure(
-        xp.where(known, value, 0.0)[..., 0], xp.where(known, step.array(budget), math.inf)[..., 0]
-    )
+    return unknown(step, Enclosure(value, budget), ~known, 0.0).map(lambda x: x[..., 0], xp)
 
 
 def _sum_error(

@@ -7,14 +7,13 @@ from pybounds.arrays.convert import Array
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
-from pybounds.graph.registry import primitive
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.ops.attention.kernel import declared, reference
+from pybounds.ops.attention.constants import constants
 from pybounds.ops.attention.rows import Rows, above
 from pybounds.ops.attention.scan import KEYS, scan
 from pybounds.ops.attention.scores import Facts, K
-from pybounds.ops.attention.specials import hidden_hazards, settle_output, settle_rows
+from pybounds.ops.attention.specials import hidden_hazards, output_specials, row_specials
 
 THEOREM = "PyBounds.attention_online"
 
@@ -37,11 +36,14 @@ def _rows(step: Step, facts: Facts) -> tuple[Array, Rows, Rows]:
     """The log-sum-exp, and the rows as the kernel and as the reference compute them."""
     lse = facts["top"] + step.xp.log(facts["total"])
     known = step.xp.where(facts["keys"] > 0, lse, 0.0)
-    return lse, Rows(step, declared(step), facts, known), Rows(step, reference(step), facts, known)
+    return (
+        lse,
+        Rows(step, constants(step), facts, known),
+        Rows(step, constants(step, step.checker), facts, known),
+    )
 
 
-@primitive("attention", theorem=THEOREM, error_model="EM-ATT", tile=lambda n: (*row_tile(n), n.shape[-1]))
-def _enclose_output(step: Step, tile: Tile) -> Enclosure:
+def enclose_output(step: Step, tile: Tile) -> Enclosure:
     return output(step, tile[:-2], tile[-2])[0]
 
 
@@ -50,9 +52,9 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
 
     The last two are missing if none of the rows is near a key.
     """
-    xp, facts = step.xp, scan(step, heads, rows, values=True)
+    xp, facts = step.xp, scan(step, heads, rows)
     if "value" not in facts:
-        return settle_output(step, Enclosure(step.array(0.0)), facts), None, {}
+        return output_specials(step, Enclosure(step.array(0.0)), facts), None, {}
     _, kernel, checker = _rows(step, facts)
     total = facts["total"].clip(1, None)
     value, value_sum = facts["value"] / total, facts["value_sum"]
@@ -77,29 +79,28 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
     budget = kernel.output_error(spread=spread, value_sum=value_sum, **sizes)
 
     overflow = hidden_hazards(step, heads, rows, values=True)
-    limit = declared(step).sums.max_finite
+    limit = constants(step).sums.max_finite
     if not xp.all(step.array(kernel.peak(max(greatest, step.node.inputs[K].shape[-2]))) <= limit):
         large = ~(kernel.peak(xp.maximum(value_sum, facts["keys"])) <= limit)
         overflow = large if overflow is None else overflow | large
     variables = sizes | {"value_sum": value_sum, "keys": facts["keys"]}
-    return settle_output(step, Enclosure(value, budget, overflow), facts), kernel, variables
+    return output_specials(step, Enclosure(value, budget, overflow), facts), kernel, variables
 
 
 def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:
     """Each bound on the reference's error gives a better one on the magnitude. One is usually enough."""
     for _ in range(_REFINEMENTS):
-        if not step.xp.any(magnitude < error * (_SLIGHT / float(declared(step).sums.acc.u))):
+        if not step.xp.any(magnitude < error * (_SLIGHT / float(constants(step).sums.acc.u))):
             break
         error = step.xp.minimum(step.array(error), step.array(error_at(magnitude + error)))
     return error
 
 
-@primitive("attention_lse", theorem=THEOREM, error_model="EM-ATT", tile=row_tile)
-def _enclose_lse(step: Step, tile: Tile) -> Enclosure:
+def enclose_lse(step: Step, tile: Tile) -> Enclosure:
     heads, rows = tile[:-1], tile[-1]
-    facts = scan(step, heads, rows, values=False)
+    facts = scan(step, heads, rows)
     lse, kernel, checker = _rows(step, facts)
     budget = step.total(kernel.lse_error(), checker.lse_error())
     found = Enclosure(lse, budget, hidden_hazards(step, heads, rows, values=False))
     empty = None if step.params["masked_row"] == "any" else -math.inf
-    return settle_rows(step, found, facts, empty).map(lambda x: x[..., 0], step.xp)
+    return row_specials(step, found, facts, empty).map(lambda x: x[..., 0], step.xp)

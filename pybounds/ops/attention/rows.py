@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from pybounds.arithmetic.limits import LAG_BINADES
+from pybounds.arithmetic.outward import LOG_TWO, Outward
 from pybounds.arrays.convert import Array
-from pybounds.graph.evaluator import Step
-from pybounds.ops.attention.kernel import Kernel
+from pybounds.graph.step import Step
+from pybounds.ops.attention.constants import Constants
 from pybounds.ops.attention.scores import Facts, K, Q
-from pybounds.ops.summation import capped, upper
+from pybounds.rules.summation import capped, upper
 
-# The rules take an upper bound, and float64's log 2 is below the real one.
-_LAG = math.nextafter(LAG_BINADES.value * math.log(2), math.inf)
+_LAG = float((LOG_TWO * LAG_BINADES.value).upper)
 _BOOST = 2 ** (LAG_BINADES.value + 1)
 """A number above the exponential of that lag."""
 
@@ -29,12 +29,12 @@ def above(x: float, bits: int) -> float:
     return math.ldexp(math.ceil(fraction * 2**bits), exponent - bits) if x < 2.0**1023 else x
 
 
-def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
+def _shared(step: Step, kernel: Constants, sizes: Facts) -> Facts:
     """One round number for all the rows, in place of each size that loses little by it.
 
     Every rule takes upper bounds. Numbers are folded into a formula once, while arrays cost a pass a term.
     """
-    if kernel.is_reference and step.arithmetic.acc.name != "float64":
+    if kernel.machine.is_checker and step.arithmetic.acc.name != "float64":
         most = {name: float(size.max()) for name, size in sizes.items()}
         scores = most.get("magnitude", 0) * abs(step.params["scale"])
         if scores < _ORDINARY and most["top_size"] < _ORDINARY:
@@ -52,7 +52,7 @@ def _shared(step: Step, kernel: Kernel, sizes: Facts) -> Facts:
 class Rows:
     """The errors of `kernel` in rows with these `facts`, whose log-sum-exp is within 1 of `lse`."""
 
-    def __init__(self, step: Step, kernel: Kernel, facts: Facts, lse: Array) -> None:
+    def __init__(self, step: Step, kernel: Constants, facts: Facts, lse: Array) -> None:
         self.step, self.kernel = step, kernel
         sizes = {name: facts[name] for name in _SIZES if name in facts} | {"top_size": abs(lse) + 1}
         self.facts = _shared(step, kernel, sizes)
@@ -71,7 +71,7 @@ class Rows:
 
     def _given(self, name: str) -> Array:
         """An error in the kernel's inputs, which the reference does not have."""
-        return 0 if self.kernel.is_reference else self._upper(name)
+        return self.kernel.machine.carried(self._upper(name))
 
     @cached_property
     def _capped(self) -> tuple[Array, Array]:
@@ -91,7 +91,7 @@ class Rows:
             operand_sum=self._upper("operand_sum"),
             input_error=self._given("input_error"),
         )
-        size = magnitude * math.nextafter(abs(params["scale"]), math.inf)
+        size = (Outward.exact(magnitude) * abs(params["scale"])).upper
         if not (cap := params["softcap"]):
             return size, error
         promised = kernel.tanh((size + error) / cap + 1)
@@ -119,7 +119,7 @@ class Rows:
         }
 
     def weights(self, keys: Any, scores: dict[str, Any]) -> dict[str, Any]:
-        tail = math.exp(1 - self.kernel.cutoff) if self.step.evaluation.underflow else 0
+        tail = math.exp(1 - self.kernel.cutoff) if self.step.kernel.underflow else 0
         return scores | {
             "keys": keys,
             "drift": self._bound(
@@ -157,7 +157,7 @@ class Rows:
     @cached_property
     def _early(self) -> Array:
         """The error of merging splits by their log-sum-exps, the sum of which is itself a log-sum-exp."""
-        if self.kernel.is_reference:
+        if self.kernel.machine.is_checker:
             return 0
         gap = capped(self.scores["reach"], self.kernel.cutoff)
         part = self._logarithm(self.top_size + gap, 0)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from pybounds.arrays.convert import Array
-from pybounds.graph.evaluator import Step
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile, extent, overlap, within
-from pybounds.ops.attention.kernel import declared
-from pybounds.ops.attention.scores import Block, Facts, Q, Scores, V, band, for_heads, pieces, read, unknown
+from pybounds.ops.attention.constants import constants
+from pybounds.ops.attention.scores import Block, Facts, Q, Scores, V, band, for_heads, pieces, read, unbounded
 
 KEYS = 4096
 """The most keys that are held at once."""
@@ -18,34 +18,28 @@ _WEIGHTED = ("total", "value", "size", "error", "rising", "falling")
 _COUNTED = ("keys", "value_sum")
 
 
-def scan(step: Step, heads: Tile, rows: slice, *, values: bool) -> Facts:
+def scan(step: Step, heads: Tile, rows: slice) -> Facts:
     """What is known of each row: the facts of its scores, and these.
 
-    `top` is its greatest score and `keys` the number that it sees. `total` is `Σ exp(score - top)`. With
-    `values`, the same weights go over `v` for `value`, `|v|` for `size` and v's budget for `error`; `lead` is
+    `top` is its greatest score and `keys` the number that it sees. `total` is `Σ exp(score - top)`. The same
+    weights go over `v` for `value`, `|v|` for `size` and v's budget for `error`; `lead` is
     the least `|v|` of the top key, and `value_sum` at least `Σ|v|`.
     """
-    latest, place = step.evaluation.latest, (*heads, rows)
-    known_place, facts = latest.get(id(step.node), (None, {}))
-    # Only the errors of the inputs depend on whether there is underflow.
-    if (
-        step.evaluation.underflow
-        or known_place != place
-        or facts.keys() & {"input_error", "error", "mask_error"}
-    ):
-        facts = _scan(step, heads, rows, values)
-        latest[id(step.node)] = place, facts
-    return dict(facts)
+
+    def ignores_underflow(facts: Facts) -> bool:
+        return not facts.keys() & {"input_error", "error", "mask_error"}
+
+    return dict(step.jointly((*heads, rows), lambda: _scan(step, heads, rows), ignores_underflow))
 
 
-def _scan(step: Step, heads: Tile, rows: slice, values: bool) -> Facts:
+def _scan(step: Step, heads: Tile, rows: slice) -> Facts:
     xp, width = step.xp, step.node.inputs[Q].shape[-1]
-    queries = read(step, Q, step.input(Q, (*heads, rows, slice(0, width))), declared(step).products)
+    queries = read(step, Q, step.input(Q, (*heads, rows, slice(0, width))), constants(step).products)
     elements = _BLOCK_ELEMENTS if step.device is None else _DEVICE_BLOCK_ELEMENTS
     facts = _nothing(step, heads, rows)
     for number, keys in enumerate(pieces(band(step, rows), KEYS)):
         scores = Scores(step, queries, heads, rows, keys)
-        columns = _Columns(step, heads, keys) if values else None
+        columns = _Columns(step, heads, keys)
         parts = []
         for some in pieces(rows, max(_LEAST_ROWS, elements // math.prod(extent((*heads, keys))))):
             (shown,) = overlap((band(step, some),), (keys,))
@@ -62,7 +56,7 @@ class _Columns:
 
     def __init__(self, step: Step, heads: Tile, keys: slice) -> None:
         xp = step.xp
-        v = read(step, V, for_heads(step, V, heads, keys), declared(step).sums)
+        v = read(step, V, for_heads(step, V, heads, keys), constants(step).sums)
         self.has_zeros, self.least = v.has_zeros, abs(v.value)
         self.weighted = {"value": v.value, "size": self.least}
         self.flags: Facts = {}
@@ -71,7 +65,7 @@ class _Columns:
             self.weighted |= {"size": self.least + error, "error": error}
             self.least = (self.least - error).clip(0, None)
         if v.special:
-            vague = unknown(step, v.held)
+            vague = unbounded(step, v.held)
             held = xp.where(vague, 0.0, v.held.value)
             signs = {"rising": held == math.inf, "falling": held == -math.inf}
             flags = {"nan_value": xp.isnan(held), "unknown_value": vague | xp.isinf(held)}
@@ -85,7 +79,7 @@ def _nothing(step: Step, heads: Tile, rows: slice) -> Facts:
     return {"top": zeros - math.inf, "total": zeros, "keys": zeros}
 
 
-def _weigh(block: Block, columns: _Columns | None, keys: slice, xp: Any) -> Facts:
+def _weigh(block: Block, columns: _Columns, keys: slice, xp: Any) -> Facts:
     weights, seen = block.scores, block.seen
     first = xp.argmax(weights, axis=-1, keepdims=True)
     top = xp.take_along_axis(weights, first, axis=-1)
@@ -95,9 +89,6 @@ def _weigh(block: Block, columns: _Columns | None, keys: slice, xp: Any) -> Fact
     if seen is not None:
         count = xp.zeros_like(top) + xp.count_nonzero(seen, axis=-1, keepdims=True)
     facts = block.facts | {"top": top, "total": xp.sum(weights, axis=-1, keepdims=True), "keys": count}
-    if columns is None:
-        return facts
-
     sums, width = weights @ columns.joined[..., keys, :], columns.least.shape[-1]
     facts |= {name: sums[..., i * width : (i + 1) * width] for i, name in enumerate(columns.weighted)}
     facts["lead"] = _rows(columns.least[..., keys, :], first, xp)

@@ -8,12 +8,12 @@ from typing import Any
 
 from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
+from pybounds.graph.passes import stored_dtype
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile, within
-from pybounds.ops.attention.kernel import declared
-from pybounds.ops.casts import stored_dtype
-from pybounds.ops.summation import Summation
-from pybounds.ops.sums.operand import Operand, read_factor
+from pybounds.ops.attention.constants import constants
+from pybounds.rules.summation import Summation
+from pybounds.rules.sums.operand import Operand, read_factor
 
 Q, K, V, MASK = range(4)
 """The places of a node's inputs."""
@@ -65,7 +65,7 @@ def sizes(operand: Operand, xp: Any) -> Array:
     return xp.astype(operand.sizes, xp.float64, copy=False)
 
 
-def unknown(step: Step, x: Enclosure) -> Array:
+def unbounded(step: Step, x: Enclosure) -> Array:
     return step.xp.broadcast_to(step.array(x.budget) == math.inf, x.value.shape)
 
 
@@ -84,7 +84,7 @@ class Scores:
 
     def __init__(self, step: Step, queries: Operand, heads: Tile, rows: slice, keys: slice) -> None:
         self.step, self.xp, self.heads, self.rows, self.keys = step, step.xp, heads, rows, keys
-        self.kernel = declared(step)
+        self.kernel = constants(step)
         self.q, self.k = queries, read(step, K, for_heads(step, K, heads, keys), self.kernel.products)
         self._scaled = queries.value * step.params["scale"]
         self._q_sizes, self._k_sizes = sizes(self.q, self.xp), sizes(self.k, self.xp)
@@ -125,7 +125,7 @@ class Scores:
         for operand, part, turned in ((self.q, r, False), (self.k, c, True)):
             if operand.special:
                 held = operand.held
-                value, vague = held.value[part], unknown(self.step, held)[part]
+                value, vague = held.value[part], unbounded(self.step, held)[part]
                 for name, found in (("nan", xp.isnan(value) & ~vague), ("unknown", xp.isinf(value) | vague)):
                     flags = xp.any(found, axis=-1, keepdims=True)
                     self._flag(facts, name, flags.mT if turned else flags, seen)

@@ -11,6 +11,7 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.registry import function
+from pybounds.graph.tiles import Shape
 
 ALIGNMENTS = ("top_left", "bottom_right")
 MASKED_ROWS = ("zero", "nan", "any")
@@ -42,7 +43,7 @@ def attention(
     """
     q, k, v = map(describe, (q, k, v))
     _check_shapes(q, k, v)
-    inputs = [q, k, v] if mask is None else [q, k, v, _checked_mask(mask, (*q.shape[:-1], k.shape[-2]))]
+    inputs = [q, k, v] if mask is None else [q, k, v, mask]
     if window is not None and (isinstance(window, bool) or not isinstance(window, Integral) or window < 1):
         raise UsageError(f"attention: window counts the keys that a query sees, so it cannot be {window!r}.")
     if softcap is not None and _number("softcap", softcap) < 0:
@@ -56,13 +57,44 @@ def attention(
         "align": _one_of("align", align, ALIGNMENTS),
         "masked_row": _one_of("masked_row", masked_row, MASKED_ROWS),
     }
-    out = node("attention", inputs, (*q.shape[:-1], v.shape[-1]), **params)
+    out = node("attention", inputs, **params)
     return (out, log_sum_exp(out)) if _flag("return_lse", return_lse) else out
 
 
 def log_sum_exp(out: Description) -> Description:
     """The log-sum-exp that goes with an `attention` node."""
     return replace(out, op="attention_lse", shape=out.shape[:-1])
+
+
+def forward_pass(step: Description) -> Description:
+    """The `attention` node whose scan of the keys gives this step's result too."""
+    params = {name: value for name, value in step.params.items() if name != "saved"}
+    return node("attention", step.inputs[: 3 + params["masked"]], **params)
+
+
+def attention_shape(step: Description) -> Shape:
+    q, k, v, *mask = step.inputs
+    _check_shapes(q, k, v)
+    if len(mask) != step.params["masked"] or (step.params["window"] or 1) < 1:
+        raise UsageError("attention: its mask or its window does not fit its parameters.")
+    for each in mask:
+        _check_mask(each, (*q.shape[:-1], k.shape[-2]))
+    return (*q.shape[:-1], v.shape[-1])
+
+
+def row_shape(step: Description) -> Shape:
+    """One result for each query. Any further operands have the shape of the output, and of this."""
+    out = forward_pass(step)
+    if [x.shape for x in step.inputs[len(out.inputs) :]] not in ([], [out.shape, out.shape[:-1]]):
+        raise UsageError(f"{step.op}: its operands do not fit an output of shape {out.shape}.")
+    return out.shape[:-1]
+
+
+def probabilities_shape(step: Description) -> Shape:
+    q, k, lse, *mask = step.inputs
+    if lse.shape != attention_shape(replace(step, inputs=(q, k, k, *mask)))[:-1]:
+        raise UsageError(f"{step.op}: a log-sum-exp of shape {lse.shape} does not fit q, of {q.shape}.")
+    return (*lse.shape, k.shape[-2])
 
 
 def _check_shapes(q: Description, k: Description, v: Description) -> None:
@@ -82,8 +114,7 @@ def _check_shapes(q: Description, k: Description, v: Description) -> None:
         )
 
 
-def _checked_mask(given: Any, scores: tuple[int, ...]) -> Description:
-    mask = describe(given)
+def _check_mask(mask: Description, scores: Shape) -> None:
     if mask.dtype not in (None, "bool") and not is_float(mask.dtype):
         raise UsageError(
             f"attention: a mask of {mask.dtype} is ambiguous. Make it boolean, or a float to add."
@@ -94,7 +125,6 @@ def _checked_mask(given: Any, scores: tuple[int, ...]) -> Description:
         raise UsageError(
             f"attention: a mask of shape {mask.shape} does not broadcast to the scores, {scores}."
         )
-    return mask
 
 
 def _flag(name: str, value: Any) -> bool:

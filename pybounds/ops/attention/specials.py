@@ -5,30 +5,22 @@ import math
 from pybounds.arrays.convert import Array
 from pybounds.graph import tiles
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
-from pybounds.ops.attention.kernel import declared
+from pybounds.ops.attention.constants import constants
 from pybounds.ops.attention.scan import KEYS
 from pybounds.ops.attention.scores import Facts, K, Q, V, for_heads, pieces
+from pybounds.rules.specials import exactly, may_overflow
 
 _MASKED_ROWS = {"zero": 0.0, "nan": math.nan, "any": None}
 
 
-def _set(
-    step: Step, found: Enclosure, where: Array, value: Array | None, *, loose: bool = False
-) -> Enclosure:
-    """`value` is due in these places; None says that nothing is known. A `loose` one may become a NaN."""
-    xp = step.xp
-    if not xp.any(where):
-        return found
-    budget = xp.where(where, math.inf if value is None else 0.0, step.array(found.budget))
-    overflow = found.overflow
-    if loose:
-        overflow = where if overflow is None else overflow | where
-    return Enclosure(xp.where(where, 0.0 if value is None else value, found.value), budget, overflow)
+def _set(step: Step, found: Enclosure, where: Array, value: float | None) -> Enclosure:
+    """`value` is required `where` the mask is set; None says that nothing is known."""
+    return exactly(step, found, where, value or 0.0, sure=value is not None)
 
 
-def settle_rows(step: Step, found: Enclosure, facts: Facts, empty: float | None) -> Enclosure:
+def row_specials(step: Step, found: Enclosure, facts: Facts, empty: float | None) -> Enclosure:
     """`empty` is what a row with no key gives."""
     found = _set(step, found, ~step.xp.isfinite(facts["top"]), None)
     found = _set(step, found, facts["keys"] == 0, empty)
@@ -38,18 +30,19 @@ def settle_rows(step: Step, found: Enclosure, facts: Facts, empty: float | None)
     return found
 
 
-def settle_output(step: Step, found: Enclosure, facts: Facts) -> Enclosure:
+def output_specials(step: Step, found: Enclosure, facts: Facts) -> Enclosure:
     xp = step.xp
     found = _set(step, found, ~xp.isfinite(found.value), None)
     if "nan_value" in facts:
         # An infinity whose weight may underflow can give a NaN, or be skipped.
-        least = max(rounder.format.min_normal for rounder in declared(step).probabilities) * facts["total"]
+        least = max(rounder.format.min_normal for rounder in constants(step).probabilities) * facts["total"]
         bounded = step.array(found.budget) < math.inf
         found = _set(step, found, facts["unknown_value"] > 0, None)
         for name, sign in (("rising", 1), ("falling", -1)):
-            found = _set(step, found, bounded & (facts[name] > least), sign * math.inf, loose=True)
+            infinite = bounded & (facts[name] > least)
+            found = may_overflow(step, exactly(step, found, infinite, sign * math.inf), infinite)
         found = _set(step, found, facts["nan_value"] > 0, math.nan)
-    return settle_rows(step, found, facts, _MASKED_ROWS[step.params["masked_row"]])
+    return row_specials(step, found, facts, _MASKED_ROWS[step.params["masked_row"]])
 
 
 def hidden_hazards(step: Step, heads: Tile, rows: slice, *, values: bool) -> Array | None:
@@ -58,12 +51,12 @@ def hidden_hazards(step: Step, heads: Tile, rows: slice, *, values: bool) -> Arr
     A kernel may add `-inf` to a masked score and multiply a masked value by zero, so a NaN or an infinity in
     either can spread.
     """
-    xp, kernel = step.xp, declared(step)
+    xp, kernel = step.xp, constants(step)
     q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[Q].shape[-1])))
-    reach = (abs(q.value) + q.budget) @ _largest(step, K, heads).mT
+    score_limit = (abs(q.value) + q.budget) @ _largest(step, K, heads).mT
     limit = min(r.format.max_finite for r in (kernel.products.acc, kernel.inner) if r)
     # Scores may be held in base two, and two of them subtracted.
-    hazards = ~(reach * max(1.0, abs(step.params["scale"])) < limit * math.log(2) / 2)
+    hazards = ~(score_limit * max(1.0, abs(step.params["scale"])) < limit * math.log(2) / 2)
     if values and (step.params["causal"] or step.params["masked"]):
         hazards = hazards | ~xp.isfinite(_largest(step, V, heads))
     return hazards if xp.any(hazards) else None

@@ -1,4 +1,76 @@
 """`rms_norm`, `layer_norm` and their gradients. The rules are in Bounds/Norm.lean and Bounds/Norm/."""
 
-from pybounds.ops.norms.forward import layer_norm as layer_norm
-from pybounds.ops.norms.forward import rms_norm as rms_norm
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, TypedDict
+
+from pybounds.graph.backward import Backward, Gradients
+from pybounds.graph.description import describe, node
+from pybounds.graph.primitive import Primitive
+from pybounds.graph.registry import register
+from pybounds.ops.norms.backward import enclose_norm_gradient
+from pybounds.ops.norms.forward import enclose_layer_norm, enclose_rms_norm, row_tiles
+from pybounds.ops.norms.probes import gradient_probes, layer_norm_probes, norm_probes
+from pybounds.ops.norms.spec import norm_shape
+
+
+class _RmsNorm(TypedDict):
+    eps: float
+
+
+class _LayerNorm(_RmsNorm):
+    variance: Literal["any", "two_pass"]
+
+
+def _gradient(back: Backward) -> Gradients:
+    x, _, *bias = back.inputs
+    plain = replace(back.node, inputs=(x, describe(1.0), *(describe(0.0) for _ in bias)))
+    wrt_x = node(f"{back.node.op}_gradient", [*back.inputs[:2], back.grad], **back.params)
+    if back.eager_dtype and bias:
+        # The mean and the scale are results of the operator too, and PyTorch's CPU kernel saves them narrow.
+        plain, wrt_x = (each.using(intermediates=back.eager_dtype) for each in (plain, wrt_x))
+    return (
+        wrt_x,
+        back.summed(back.grad * back.inner(plain), 1) if back.wanted[1] else None,
+        *(back.summed(back.grad, 2) if back.wanted[2] else None for _ in bias),
+    )
+
+
+def _norm(name: str, **fields: Any) -> Primitive:
+    return Primitive(
+        name, shape=norm_shape, theorem=f"PyBounds.{name}", error_model="EM-NORM", tile=row_tiles, **fields
+    )
+
+
+register(
+    _norm(
+        "rms_norm",
+        operands=2,
+        params=_RmsNorm,
+        enclose=enclose_rms_norm,
+        gradient=_gradient,
+        probes=norm_probes,
+    ),
+    _norm(
+        "layer_norm",
+        operands=3,
+        params=_LayerNorm,
+        enclose=enclose_layer_norm,
+        gradient=_gradient,
+        probes=layer_norm_probes,
+    ),
+    _norm(
+        "rms_norm_gradient",
+        operands=3,
+        params=_RmsNorm,
+        enclose=enclose_norm_gradient,
+        probes=gradient_probes,
+    ),
+    _norm(
+        "layer_norm_gradient",
+        operands=3,
+        params=_LayerNorm,
+        enclose=partial(enclose_norm_gradient, centres=True),
+        probes=gradient_probes,
+    ),
+)

@@ -1,16 +1,18 @@
 """A row's mean and scale, and how far a kernel's may be from them. Each is an array with one entry a row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pybounds.arithmetic.machine import Machine
+from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array
 from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
-from pybounds.ops.expansion import largest_inner
-from pybounds.ops.norms.machine import Machine, checker, kernel, plus, row_total
-from pybounds.ops.operands import at_least, at_most
-from pybounds.ops.summation import Count, upper
+from pybounds.graph.step import Step
+from pybounds.ops.norms.sums import Sums, row_total, sums_on
+from pybounds.rules.expansion import largest_inner
+from pybounds.rules.summation import Count, upper
 
 _INCREMENT = 5
 """The roundings in Welford's increment, (m' - m)² · n · share, beside its division."""
@@ -44,16 +46,25 @@ class Statistics:
     def scale(self, step: Step) -> Array:
         return 1 / step.xp.sqrt(self.total / self.centred.shape[-1] + step.params["eps"])
 
-    def variables(self, step: Step) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Those of `norm_scale`, for the kernel; and those that differ for the checker."""
+    def errors(self, machine: Machine) -> Errors:
+        return self.checker if machine.is_checker else self.kernel
+
+    def variables(self, step: Step) -> Callable[[Machine], dict[str, Any]]:
+        """Those of `norm_scale`, for either machine."""
         count, eps = self.centred.shape[-1], step.params["eps"]
-        least = at_most(at_most(at_most(self.total - self.checker.above) / count) + eps)
-        scale = at_least(1 / at_most(at_most(step.xp.sqrt(least))))
-        own, reference = (
-            machine.units | {"root": machine.root, "below": errors.below, "above": errors.above}
-            for machine, errors in ((kernel(step), self.kernel), (checker(step), self.checker))
-        )
-        return own | {"count": count, "eps": eps, "least": least, "scale": scale}, reference
+        least = ((Outward.exact(self.total) - self.checker.above) / count + eps).lower
+        shared = {
+            "count": count,
+            "eps": eps,
+            "least": least,
+            "scale": (Outward.exact(1.0) / Outward.exact(least).sqrt()).upper,
+        }
+
+        def of(machine: Machine) -> dict[str, Any]:
+            sums, errors = sums_on(step, machine), self.errors(machine)
+            return shared | sums.units | {"root": sums.root, "below": errors.below, "above": errors.above}
+
+        return of
 
 
 def nonzeros(step: Step, x: Enclosure) -> Count:
@@ -76,7 +87,7 @@ def _steps(step: Step, term: str) -> int:
 
 
 def _largest(step: Step) -> float:
-    return min(largest_inner(step), kernel(step).summation.max_finite)
+    return min(largest_inner(step), sums_on(step, step.kernel).summation.max_finite)
 
 
 def about_zero(step: Step, x: Enclosure) -> Statistics:
@@ -84,32 +95,32 @@ def about_zero(step: Step, x: Enclosure) -> Statistics:
     xp, count = step.xp, x.value.shape[-1]
     total = xp.vecdot(x.value, x.value)[..., None]
     squares, steps = upper(step, total, count), _steps(step, "square")
-    own = checker(step).sum_error(squares, count, steps=steps)
+    own = sums_on(step, step.checker).sum_error(squares, count, steps=steps)
     carried = 0.0 if x.exact else _carried(step, "squares", abs(x.value), x)
-    held = plus(squares, carried)
-    error = plus(kernel(step).sum_error(held, nonzeros(step, x), steps=steps), carried)
+    held = upper_sum(squares, carried)
+    error = upper_sum(sums_on(step, step.kernel).sum_error(held, nonzeros(step, x), steps=steps), carried)
     overflow = held + error + step.params["eps"] >= _largest(step)
-    peak = at_least(at_least(xp.sqrt(held)))
+    peak = Outward.exact(held).sqrt().upper
     return Statistics(x.value, 0.0, total, peak, Errors(error, error), Errors(own, own), overflow)
 
 
-def _two_pass(machine: Machine, squares: Array, mean_error: Array, count: int) -> Errors:
-    excess = machine.step.rule("PyBounds.two_pass_above").bound(count=count, mean_error=mean_error)
-    steps = _steps(machine.step, "deviation")
-    below = machine.shortfall(squares, 0, count, steps=steps)
-    above = plus(excess, machine.sum_error(plus(squares, excess), count, steps=steps))
+def _two_pass(sums: Sums, squares: Array, mean_error: Array, count: int) -> Errors:
+    excess = sums.step.rule("PyBounds.two_pass_above").bound(count=count, mean_error=mean_error)
+    steps = _steps(sums.step, "deviation")
+    below = sums.shortfall(squares, 0, count, steps=steps)
+    above = upper_sum(excess, sums.sum_error(upper_sum(squares, excess), count, steps=steps))
     return Errors(below, above, mean_error)
 
 
 def _welford(step: Step, count: int, squares: Array, **row: Array) -> Errors:
-    machine = kernel(step, inner=False)
-    shared = {name: machine.units[name] for name in ("u", "division", "floor")} | {"count": count}
+    sums = sums_on(step, step.kernel, inner=False)
+    shared = {name: sums.units[name] for name in ("u", "division", "floor")} | {"count": count}
     if not step.rule("PyBounds.welford_mean").holds(**shared):
         raise Refusal(
             f"layer_norm: Welford's method has no bound for {count} elements in {step.arithmetic.acc.name}. "
             "If the kernel takes the mean first and the deviations after, say variance='two_pass'."
         )
-    deviation = at_least(at_least(step.xp.sqrt(at_least(squares / count))))
+    deviation = (Outward.exact(squares) / count).sqrt().upper
     below, above = (
         step.rule(f"PyBounds.welford_{side}").bound(deviation=deviation, **shared, **row)
         for side in ("below", "above")
@@ -118,8 +129,8 @@ def _welford(step: Step, count: int, squares: Array, **row: Array) -> Errors:
     terms = count + count // 2
     cost = {"steps": _INCREMENT, "division": shared["division"], "floor": shared["floor"] * count}
     return Errors(
-        machine.shortfall(squares, below, terms, **cost),
-        plus(above, machine.sum_error(plus(squares, above), terms, **cost)),
+        sums.shortfall(squares, below, terms, **cost),
+        upper_sum(above, sums.sum_error(upper_sum(squares, above), terms, **cost)),
         step.rule("PyBounds.welford_mean").bound(total=row["total"], **shared),
     )
 
@@ -131,10 +142,13 @@ def about_mean(step: Step, x: Enclosure) -> Statistics:
     centred, mass = x.value - mean, row_total(step, abs(x.value))
     distances, total = abs(centred), xp.vecdot(centred, centred)[..., None]
     # The squares are least about the exact mean, so these are no less. Each factor was rounded once.
-    squares = at_least(at_least(upper(step, total, count)))
-    own = checker(step)
-    own_mean = own.mean_error(own.average_error(mass, terms, count), at_least(mass / count))
-    own_errors, sizes = _two_pass(own, squares, own_mean, count), plus(at_least(distances), own_mean)
+    squares = (Outward.exact(upper(step, total, count)) * Outward.rounded(1.0) * Outward.rounded(1.0)).upper
+    own = sums_on(step, step.checker)
+    own_mean = own.mean_error(own.average_error(mass, terms, count), (Outward.exact(mass) / count).upper)
+    own_errors, sizes = (
+        _two_pass(own, squares, own_mean, count),
+        (Outward.rounded(distances) + own_mean).upper,
+    )
 
     moved = carried = shift = slack = 0.0
     if not x.exact:
@@ -143,22 +157,26 @@ def about_mean(step: Step, x: Enclosure) -> Statistics:
         shift = step.rule("PyBounds.mean_carry").bound(total=moved, count=count)
         carried = _carried(step, "deviations", sizes, x)
     low, high = xp.min(x.value, axis=-1, keepdims=True), xp.max(x.value, axis=-1, keepdims=True)
-    held, held_mass, peak = plus(squares, carried), plus(mass, moved), plus(xp.maximum(-low, high), slack)
+    held, held_mass, peak = (
+        upper_sum(squares, carried),
+        upper_sum(mass, moved),
+        upper_sum(xp.maximum(-low, high), slack),
+    )
 
-    machine, welford = kernel(step), Errors(0.0, 0.0)
+    sums, welford = sums_on(step, step.kernel), Errors(0.0, 0.0)
     if step.params["variance"] == "any":
         # The distances from the mean or from an end, which suits a constant row with outliers.
-        end = plus(at_least(xp.minimum(abs(mean - low), abs(high - mean))), own_mean)
-        spread = plus(at_least(xp.minimum(row_total(step, distances), count * end)), moved)
+        end = (Outward.rounded(xp.minimum(abs(mean - low), abs(high - mean))) + own_mean).upper
+        spread = (Outward.rounded(xp.minimum(row_total(step, distances), count * end)) + moved).upper
         welford = _welford(step, count, held, total=held_mass, peak=peak, spread=spread)
-    average = _worse(step, machine.average_error(held_mass, terms, count), welford.mean)
-    found = _two_pass(machine, held, machine.mean_error(average, plus(abs(mean), own_mean, shift)), count)
+    average = _worse(step, sums.average_error(held_mass, terms, count), welford.mean)
+    found = _two_pass(sums, held, sums.mean_error(average, upper_sum(abs(mean), own_mean, shift)), count)
     below, above = _worse(step, found.below, welford.below), _worse(step, found.above, welford.above)
 
     overflow = xp.maximum(held + found.above + step.params["eps"], held_mass) >= _largest(step)
     if step.params["variance"] == "any":
         overflow |= count * (high - low + 2 * (slack + found.mean)) ** 2 >= step.arithmetic.acc.max_finite
-    errors = Errors(plus(below, carried), plus(above, carried), plus(found.mean, shift))
+    errors = Errors(upper_sum(below, carried), upper_sum(above, carried), upper_sum(found.mean, shift))
     return Statistics(centred, mean, total, peak, errors, own_errors, overflow, sizes)
 
 

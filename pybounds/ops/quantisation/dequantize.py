@@ -1,27 +1,31 @@
 """The values that quantised blocks stand for."""
 
-import math
 from typing import Any
 
+from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import representable
 from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
-from pybounds.graph.description import Description, describe, node
+from pybounds.graph.description import Description, node
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
-from pybounds.graph.registry import function, primitive
+from pybounds.graph.registry import function
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.ops.expansion import kernel_units, largest_inner, narrow_format, with_specials
-from pybounds.ops.operands import at_least, choose
 from pybounds.ops.quantisation.blocks import BLOCK_FORMATS, BlockFormat, Bytes, Fields, block_format_name
+from pybounds.rules.expansion import expansion_units, largest_inner, narrow_format
+from pybounds.rules.specials import choose, may_overflow, of_polynomial, unknown
 
 
 @function
 def dequantize(blocks: Any, format: Any) -> Description:
     """The values of the bytes `blocks`, whose last axis holds whole blocks of `format`, as in a GGUF file."""
-    blocks, name = describe(blocks), block_format_name(format)
-    layout = BLOCK_FORMATS[name]
+    return node("dequantize", [blocks], format=block_format_name(format))
+
+
+def dequantized_shape(step: Description) -> Shape:
+    (blocks,), name = step.inputs, step.params["format"]
+    layout = BLOCK_FORMATS[block_format_name(name)]
     if blocks.dtype not in ("uint8", "int8"):
         raise UsageError(f"dequantize takes bytes, as uint8, not {blocks.dtype or 'computed values'}.")
     if not blocks.ndim or blocks.shape[-1] % layout.size:
@@ -30,10 +34,10 @@ def dequantize(blocks: Any, format: Any) -> Description:
             f"which have {layout.size} bytes."
         )
     length = blocks.shape[-1] // layout.size * layout.elements
-    return node("dequantize", [blocks], (*blocks.shape[:-1], length), format=name)
+    return (*blocks.shape[:-1], length)
 
 
-def _tile(node: Description) -> Shape:
+def blocks_tile(node: Description) -> Shape:
     # The default tile's length is a power of two, or the whole axis, so it holds whole blocks.
     return tiles.tile_shape(node.shape)
 
@@ -47,7 +51,7 @@ def _fields(step: Step, tile: Tile, layout: BlockFormat) -> Fields:
 
 def _exact_products(step: Step, fields: Fields, layout: BlockFormat) -> Array:
     """Zero where the products are exact in any order, and otherwise infinite."""
-    rounder, half = step.rounder(narrow_format(step)), step.format("float16")
+    rounder, half = step.rounder(narrow_format(step.kernel)), step.format("float16")
     if layout.halves:
         scale = {"width": 2**half.precision, "least": half.min_subnormal}
     else:
@@ -59,8 +63,8 @@ def _exact_products(step: Step, fields: Fields, layout: BlockFormat) -> Array:
 
 def _last_rounding(step: Step, value: Array) -> Array:
     """What the subtraction of an offset adds, unless that rounding is the store."""
-    evaluation, rounder = step.evaluation, step.rounder(narrow_format(step))
-    if step.node is evaluation.root and evaluation.stored == rounder.format.name:
+    rounder = step.rounder(narrow_format(step.kernel))
+    if step.params.get("stored") == rounder.format.name:
         return 0.0
     inexact = step.xp.astype(~representable(value, rounder.format, step.xp), step.xp.float64)
     rule = step.rule("PyBounds.cast_error")
@@ -70,35 +74,27 @@ def _last_rounding(step: Step, value: Array) -> Array:
 def _rearranged(step: Step, fields: Fields, magnitude: Array) -> Array:
     sizes = {"scale": fields.scale, "offset": fields.offset, "a": fields.group, "b": fields.code}
     peaks = {f"{name}_peak": abs(field) for name, field in (sizes | {"c": fields.minimum}).items()}
-    return step.rule("PyBounds.dequantize_rounded").bound(magnitude=magnitude, **peaks, **kernel_units(step))
+    return step.rule("PyBounds.dequantize_rounded").bound(
+        magnitude=magnitude, **peaks, **expansion_units(step.kernel)
+    )
 
 
-def _in_product(step: Step) -> bool:
-    """A matrix product's kernel may sum the codes first, and scale afterwards."""
-    return any(other.primitive.error_model == "EM-DOT" for other in step.evaluation.steps)
-
-
-@primitive("dequantize", theorem="PyBounds.dequantize", error_model="EM-DEQ", tile=_tile)
-def _enclose(step: Step, tile: Tile) -> Enclosure:
+def enclose_dequantize(step: Step, tile: Tile) -> Enclosure:
     xp, layout = step.xp, BLOCK_FORMATS[step.params["format"]]
     fields = _fields(step, tile, layout)
     # Float64 holds all of this exactly: two float16 scales and their codes span under 53 bits.
     scaled, shift = fields.scale * fields.group * fields.code, fields.offset * fields.minimum
     value, magnitude = scaled - shift, abs(scaled) + abs(shift)
     exact = _exact_products(step, fields, layout) == 0
-    if layout.halves and _in_product(step):
+    # A matrix product's kernel may sum the codes first, and scale afterwards.
+    if layout.halves and step.context.multiplied:
         exact = False
     budget = _last_rounding(step, value) if len(layout.halves) > 1 else 0.0
     if not xp.all(xp.asarray(exact)):
-        budget = choose(step, exact, budget, _rearranged(step, fields, at_least(magnitude)))
+        budget = choose(step, exact, budget, _rearranged(step, fields, Outward.rounded(magnitude).upper))
 
-    result = with_specials(
-        step, Enclosure(value, budget), [Enclosure(fields.scale), Enclosure(fields.offset)]
-    )
-    budget, overflow = result.budget, result.overflow
-    if not layout.halves and xp.any(reserved := xp.isnan(fields.scale)):
-        # The MX specification reads the scale 255 as NaN, and GGML as a number.
-        budget = choose(step, reserved, math.inf, budget)
-    if xp.any(beyond := xp.isfinite(value) & (magnitude > largest_inner(step))):
-        overflow = beyond if overflow is None else beyond | overflow
-    return Enclosure(value, budget, overflow).map(lambda array: array.reshape(tiles.extent(tile)), xp)
+    found = of_polynomial(step, Enclosure(value, budget), Enclosure(fields.scale), Enclosure(fields.offset))
+    # The MX specification reads the scale 255 as NaN, and GGML as a number.
+    found = unknown(step, found, not layout.halves and xp.isnan(fields.scale))
+    found = may_overflow(step, found, xp.isfinite(value) & (magnitude > largest_inner(step)))
+    return found.map(lambda array: array.reshape(tiles.extent(tile)), xp)

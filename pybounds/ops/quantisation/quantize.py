@@ -2,22 +2,25 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import ulp
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Step
-from pybounds.graph.registry import function, primitive
+from pybounds.graph.registry import function
+from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
-from pybounds.ops.operands import as_read, choose
+from pybounds.rules.operands import as_read
+from pybounds.rules.specials import choose, unknown
 
-_ROUNDINGS = ("nearest", "nearest_even", "nearest_away", "toward_zero", "down", "up", "stochastic")
+Rounding = Literal["nearest", "nearest_even", "nearest_away", "toward_zero", "down", "up", "stochastic"]
+_ROUNDINGS = get_args(Rounding)
 _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
 
 
@@ -34,7 +37,7 @@ def quantize(x: Any, dtype: Any, *, rounding: str = "nearest", limits: Any = Non
         raise UsageError(f"quantize: rounding is one of {', '.join(_ROUNDINGS)}, not {rounding!r}.")
     if name in ("bool", "int64", "uint64"):
         raise UsageError(f"quantize: codes cannot be {name}. Use an integer type of up to 32 bits.")
-    result = node("quantize", [x], x.shape, format=name, rounding=rounding, limits=_limits(name, limits))
+    result = node("quantize", [x], format=name, rounding=rounding, limits=_limits(name, limits))
     return replace(result, wide=name == "float64")
 
 
@@ -78,7 +81,7 @@ def _code(step: Step, x: Array, side: int) -> Array:
 def _end(step: Step, x: Enclosure, side: int) -> Array:
     xp, end = step.xp, x.value
     if not x.exact:
-        beyond = xp.nextafter(end + side * x.budget, xp.full_like(end, side * math.inf))
+        beyond = Outward.around(end + x.budget).upper if side > 0 else Outward.around(end - x.budget).lower
         end = xp.where((x.budget > 0) & xp.isfinite(end), beyond, end)
     code = _code(step, end, side)
     if is_float(step.params["format"]) and step.arithmetic.ftz:
@@ -87,19 +90,18 @@ def _end(step: Step, x: Enclosure, side: int) -> Array:
     return code if step.params["limits"] is None else code.clip(*step.params["limits"])
 
 
-@primitive("quantize", theorem="PyBounds.quantize", error_model="EM-DEQ")
-def _enclose(step: Step, tile: Tile) -> Enclosure:
+def enclose_quantize(step: Step, tile: Tile) -> Enclosure:
     xp, name = step.xp, step.params["format"]
     x = as_read(step, 0, step.input(0, tile))
     bottom, top = _end(step, x, -1), _end(step, x, 1)
     value = xp.where(bottom == top, top, bottom / 2 + top / 2)
     budget = step.rule("PyBounds.quantize").bound(bottom=bottom, top=top, centre=value)
     budget = choose(step, (bottom == top) | xp.isnan(x.value), 0.0, budget)
-    unknown = xp.asarray(x.budget == math.inf, device=step.device)
+    unbounded = xp.asarray(x.budget == math.inf, device=step.device)
     if step.params["limits"] is not None:
         # A clamp may keep a NaN or drop it, and no integer stands for one.
-        unknown = unknown | xp.isnan(x.value)
-    elif step.node is not step.evaluation.root or step.evaluation.stored != name:
+        unbounded = unbounded | xp.isnan(x.value)
+    elif step.params.get("stored") != name:
         # Past the greatest number, a conversion may saturate or overflow.
-        unknown = unknown | (xp.maximum(abs(bottom), abs(top)) > step.format(name).max_finite)
-    return Enclosure(value, choose(step, unknown, math.inf, budget))
+        unbounded = unbounded | (xp.maximum(abs(bottom), abs(top)) > step.format(name).max_finite)
+    return unknown(step, Enclosure(value, budget), unbounded)

@@ -8,11 +8,12 @@ import torch
 
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description
+from pybounds.graph.tiles import along
 from pybounds.ops.casts import intermediate
-from pybounds.ops.indexing import along, take_along_axis
+from pybounds.ops.indexing.spec import take_along_axis
 from pybounds.ops.pooling import first_extreme
-from pybounds.ops.selection import where
-from pybounds.ops.structure import broadcast_to, detach, move_axis
+from pybounds.ops.selection.spec import where
+from pybounds.ops.structure.spec import broadcast_to, detach, move_axis
 from pybounds.pytorch.known import unless_doubtful
 from pybounds.pytorch.operators.table import Call, Kind, lowers
 from pybounds.pytorch.operators.views import by_position

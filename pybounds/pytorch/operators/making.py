@@ -9,9 +9,10 @@ import torch
 from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal
 from pybounds.graph.description import Description, describe
-from pybounds.ops.casts import cast, stored_dtype
+from pybounds.graph.passes import stored_dtype
+from pybounds.ops.casts import cast
 from pybounds.ops.quantisation import quantize
-from pybounds.ops.structure import broadcast_to
+from pybounds.ops.structure.spec import broadcast_to
 from pybounds.pytorch.operators.table import Call, Kind, holds_number, lowers
 
 _TOPIC = "Making and converting"

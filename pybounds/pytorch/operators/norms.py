@@ -9,9 +9,9 @@ from pybounds.errors import Refusal
 from pybounds.graph.description import Description, describe
 from pybounds.ops.casts import intermediate
 from pybounds.ops.functions.elementary import rsqrt
-from pybounds.ops.norms.forward import layer_norm, rms_norm
-from pybounds.ops.selection import either
-from pybounds.ops.structure import broadcast_to, detach, move_axis, rows
+from pybounds.ops.norms.spec import layer_norm, rms_norm
+from pybounds.ops.selection.spec import either
+from pybounds.ops.structure.spec import broadcast_to, detach, move_axis, rows
 from pybounds.pytorch.operators.table import Call, lowers
 
 _TOPIC = "Norms"

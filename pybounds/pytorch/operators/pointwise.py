@@ -14,9 +14,9 @@ from pybounds.graph.registry import find_function
 from pybounds.ops.casts import intermediate
 from pybounds.ops.functions.activations import gelu, softplus
 from pybounds.ops.functions.elementary import exp, expm1, log, log1p, sqrt
-from pybounds.ops.selection import clamp, is_nan, maximum, minimum, relu, where
-from pybounds.ops.softmax import logsumexp
-from pybounds.ops.structure import broadcast_to, stack
+from pybounds.ops.selection.spec import clamp, is_nan, maximum, minimum, relu, where
+from pybounds.ops.softmax.spec import logsumexp
+from pybounds.ops.structure.spec import broadcast_to, stack
 from pybounds.pytorch.operators.table import Call, Kind, holds_number, lowers
 from pybounds.pytorch.recognise.attention import as_normalised_attention
 from pybounds.pytorch.recognise.merges import as_merge

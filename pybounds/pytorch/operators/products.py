@@ -7,10 +7,10 @@ from pybounds.arrays.convert import is_torch
 from pybounds.errors import Refusal
 from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
-from pybounds.ops.products import matmul
-from pybounds.ops.scaled import scaled_matmul
-from pybounds.ops.selection import either
-from pybounds.ops.structure import move_axis
+from pybounds.ops.products.plain import matmul
+from pybounds.ops.products.scaled import scaled_matmul
+from pybounds.ops.selection.spec import either
+from pybounds.ops.structure.spec import move_axis
 from pybounds.pytorch.operators.table import Call, lowers
 from pybounds.pytorch.recognise.attention import as_attention
 

@@ -8,9 +8,9 @@ from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
 from pybounds.ops.casts import intermediate
 from pybounds.ops.pooling import first_extreme
-from pybounds.ops.scans import prod
-from pybounds.ops.softmax import logsumexp
-from pybounds.ops.structure import broadcast_to, rows
+from pybounds.ops.scans.spec import prod
+from pybounds.ops.softmax.spec import logsumexp
+from pybounds.ops.structure.spec import broadcast_to, rows
 from pybounds.pytorch.operators.table import Call, lowers
 from pybounds.pytorch.recognise.attention import as_attention_lse
 from pybounds.pytorch.recognise.merges import as_merge_of_many

@@ -12,8 +12,8 @@ import numpy as np
 from pybounds.graph.description import Description, describe
 from pybounds.ops import pooling
 from pybounds.ops.casts import intermediate
-from pybounds.ops.selection import either, maximum, where
-from pybounds.ops.structure import move_axis, stack
+from pybounds.ops.selection.spec import either, maximum, where
+from pybounds.ops.structure.spec import move_axis, stack
 from pybounds.pytorch.operators.table import Call, lowers
 
 _TOPIC = "Pooling and interpolation"

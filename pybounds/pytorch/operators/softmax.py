@@ -9,10 +9,10 @@ from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
 from pybounds.ops.attention.spec import attention
 from pybounds.ops.casts import intermediate
-from pybounds.ops.cross_entropy import cross_entropy
-from pybounds.ops.selection import either, where
-from pybounds.ops.softmax import log_softmax
-from pybounds.ops.structure import broadcast_to, move_axis
+from pybounds.ops.selection.spec import either, where
+from pybounds.ops.softmax.cross_entropy import cross_entropy
+from pybounds.ops.softmax.spec import log_softmax
+from pybounds.ops.structure.spec import broadcast_to, move_axis
 from pybounds.pytorch.operators.table import Call, lowers
 from pybounds.pytorch.refusals import random
 

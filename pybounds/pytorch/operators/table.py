@@ -13,8 +13,9 @@ from pybounds.arithmetic.rounding import representable
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal
 from pybounds.graph.description import Description, describe
+from pybounds.graph.passes import stored_dtype
 from pybounds.graph.tiles import Shape
-from pybounds.ops.casts import cast, stored_dtype
+from pybounds.ops.casts import cast
 from pybounds.pytorch.known import Certainty
 from pybounds.pytorch.labels import examples
 from pybounds.pytorch.refusals import advice

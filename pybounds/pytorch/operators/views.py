@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from pybounds.graph.description import Description
-from pybounds.ops.indexing import along
-from pybounds.ops.structure import broadcast_to, concatenate, detach, pad_axis, transpose
+from pybounds.graph.tiles import along
+from pybounds.ops.structure.spec import broadcast_to, concatenate, detach, pad_axis, transpose
 from pybounds.pytorch.operators.table import OPERATORS, Call, Entry, Kind, lowers
 from pybounds.pytorch.program import Geometry, mapped
 from pybounds.pytorch.schemas import Signature, defaults, find_operator

@@ -9,8 +9,8 @@ import numpy as np
 from pybounds.errors import UsageError
 from pybounds.graph.description import CONSTANT, Description
 from pybounds.ops.attention.spec import attention
-from pybounds.ops.selection import either, where
-from pybounds.ops.structure import broadcast_to, concatenate, move_axis, pad_axis
+from pybounds.ops.selection.spec import either, where
+from pybounds.ops.structure.spec import broadcast_to, concatenate, move_axis, pad_axis
 from pybounds.pytorch.operators.table import Call
 from pybounds.pytorch.recognise.softmax import Logits, as_softmax, reduced_rows
 from pybounds.pytorch.recognise.views import Rows, number, uncast

@@ -10,8 +10,8 @@ import numpy as np
 
 from pybounds.graph.description import Description
 from pybounds.ops.attention.spec import attention
-from pybounds.ops.selection import either
-from pybounds.ops.structure import broadcast_to, move_axis, stack
+from pybounds.ops.selection.spec import either
+from pybounds.ops.structure.spec import broadcast_to, move_axis, stack
 from pybounds.pytorch.operators.table import Call
 from pybounds.pytorch.recognise.softmax import as_softmax
 from pybounds.pytorch.recognise.views import Rows, bare, operands, uncast

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from pybounds.graph.description import Description, walk
-from pybounds.ops.norms.forward import layer_norm, rms_norm
-from pybounds.ops.selection import either
+from pybounds.ops.norms.spec import layer_norm, rms_norm
+from pybounds.ops.selection.spec import either
 from pybounds.pytorch.labels import operator_name, source_of
 from pybounds.pytorch.operators.table import Call
 from pybounds.pytorch.recognise.views import uncast

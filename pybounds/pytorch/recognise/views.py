@@ -6,7 +6,7 @@ from typing import Any
 
 from pybounds.arrays.convert import to_numpy
 from pybounds.graph.description import CONSTANT, Description
-from pybounds.ops.structure import broadcast_to, move_axis
+from pybounds.ops.structure.spec import broadcast_to, move_axis
 
 
 def uncast(x: Description) -> Description:

@@ -1,0 +1,109 @@
+"""The arithmetic that a step is evaluated in: the kernel's as declared, or the checker's own float64.
+
+A rule writes its variables once, as a function of a machine, and its theorem is applied to both.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any, TypeVar
+
+from pybounds.arithmetic.declared import Arithmetic
+from pybounds.arithmetic.formats import Format, Rounder, get_format
+from pybounds.arithmetic.resolved import Resolved, resolve
+from pybounds.arrays.backend import Backend
+from pybounds.arrays.convert import Array
+from pybounds.proofs.evaluate import Rule
+from pybounds.proofs.store import Proofs
+
+T = TypeVar("T")
+
+_CHECKER = Arithmetic(profile="ieee", acc="float64", ftz=True)
+"""A library's worker threads may flush."""
+
+
+@dataclass
+class Usage:
+    """What a step's bound has relied on so far."""
+
+    theorems: dict[str, None] = field(default_factory=dict)
+    assumptions: dict[str, None] = field(default_factory=dict)
+    rounders: set[Rounder] = field(default_factory=set)
+    """The kernel's rounding modes. The judge needs them to tell whether underflow matters."""
+    least_budget: float = math.inf
+    """The least budget above zero, for the same purpose."""
+
+
+class Machine:
+    """With `underflow=False`, nothing underflows or is flushed, which shows what needed that allowance."""
+
+    def __init__(
+        self,
+        arithmetic: Resolved,
+        proofs: Proofs,
+        backend: Backend,
+        usage: Usage,
+        *,
+        underflow: bool = True,
+        is_checker: bool = False,
+    ) -> None:
+        self.arithmetic = arithmetic if underflow else replace(arithmetic, ftz=False)
+        self.proofs, self.backend, self.usage = proofs, backend, usage
+        self.underflow, self.is_checker = underflow, is_checker
+        self._known: dict[Hashable, Any] = {}
+
+    def checker(self) -> "Machine":
+        """The machine that computes the float64 reference of the same step."""
+        return Machine(resolve(_CHECKER, self.proofs), self.proofs, self.backend, self.usage, is_checker=True)
+
+    def format(self, dtype: Any) -> Format:
+        return get_format(dtype, self.proofs)
+
+    def rounder(
+        self, format: Any = None, *, directed: bool | None = None, flush: bool | None = None
+    ) -> Rounder:
+        """How it rounds to `format`; by default to `acc`, and as declared."""
+        if self.is_checker:
+            return self.arithmetic.acc.rounder(flush=True)
+        rounder = self.format(format or self.arithmetic.acc).rounder(
+            directed=self.arithmetic.directed if directed is None else directed,
+            flush=self.underflow and (self.arithmetic.ftz if flush is None else flush),
+        )
+        self.usage.rounders.add(rounder)
+        return rounder if self.underflow else replace(rounder, eta=Fraction(0))
+
+    @property
+    def acc(self) -> Rounder:
+        return self.rounder()
+
+    @property
+    def inner(self) -> Rounder | None:
+        """The rounding to `intermediates`, if that is declared."""
+        return self.rounder(self.arithmetic.intermediates) if self.arithmetic.intermediates else None
+
+    @property
+    def units(self) -> dict[str, Any]:
+        """The variables `u` and `eta`."""
+        acc = self.acc
+        return {"u": acc.u, "eta": acc.eta}
+
+    def carried(self, error: Array) -> Array:
+        """An error in the kernel's operands. The checker starts from the float64 values themselves."""
+        return 0 if self.is_checker else error
+
+    def rule(self, name: str) -> Rule:
+        """An exported theorem. The report will list it."""
+        self.usage.theorems[name] = None
+        return self.proofs.rule(name)
+
+    def assume(self, text: str) -> None:
+        """Names, in the report, something that the bound takes on trust."""
+        self.usage.assumptions[text] = None
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keeps a constant of this machine."""
+        if key not in self._known:
+            self._known[key] = compute()
+        known: T = self._known[key]
+        return known

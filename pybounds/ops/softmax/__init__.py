@@ -1,0 +1,108 @@
+"""Softmax, log-softmax, log-sum-exp and cross-entropy."""
+
+from functools import partial
+from typing import Literal, NotRequired, TypedDict
+
+from pybounds.graph.primitive import Primitive
+from pybounds.graph.registry import register
+from pybounds.ops.softmax.cross_entropy import (
+    CROSS_ENTROPY,
+    enclose_factor,
+    enclose_labels,
+    enclose_loss,
+    labels_shape,
+    logit_rows,
+    loss_shape,
+    losses_tile,
+)
+from pybounds.ops.softmax.enclosure import (
+    LOG_SOFTMAX,
+    LOGSUMEXP,
+    SOFTMAX,
+    enclose_log_softmax,
+    enclose_logsumexp,
+    enclose_softmax,
+    reduced_rows,
+    whole_rows,
+)
+from pybounds.ops.softmax.gradient import (
+    cross_entropy_gradient,
+    log_softmax_gradient,
+    logsumexp_gradient,
+    softmax_gradient,
+)
+from pybounds.ops.softmax.probes import loss_probes, row_probes, valid_classes
+from pybounds.ops.softmax.spec import rows_shape
+from pybounds.rules.operands import first_shape
+
+
+class _Rows(TypedDict):
+    axes: tuple[int, ...]
+
+
+class _Softmax(_Rows):
+    masked_row: Literal["nan", "zero"]
+    logs: NotRequired[str | None]
+    saved: NotRequired[str | None]
+
+
+class _Loss(TypedDict):
+    axis: int
+    ignore_index: int | None
+    label_smoothing: float
+    reduction: Literal["mean", "sum", "none"]
+
+
+class _Factor(TypedDict):
+    roundings: Literal[0, 1, 2]
+
+
+_rows = partial(
+    Primitive,
+    operands=1,
+    params=_Rows,
+    shape=rows_shape,
+    error_model="EM-SMX",
+    tile=whole_rows,
+    probes=row_probes,
+)
+_loss = partial(Primitive, operands=2, params=_Loss, probes=loss_probes, domain=valid_classes)
+
+register(
+    _rows(
+        "softmax",
+        params=_Softmax,
+        enclose=enclose_softmax,
+        theorem=SOFTMAX,
+        uses_context=True,
+        gradient=softmax_gradient,
+    ),
+    _rows("log_softmax", enclose=enclose_log_softmax, theorem=LOG_SOFTMAX, gradient=log_softmax_gradient),
+    _rows(
+        "logsumexp",
+        shape=partial(rows_shape, reduced=True),
+        enclose=enclose_logsumexp,
+        theorem=LOGSUMEXP,
+        tile=reduced_rows,
+        gradient=logsumexp_gradient,
+    ),
+    _loss(
+        "cross_entropy",
+        shape=loss_shape,
+        enclose=enclose_loss,
+        theorem=CROSS_ENTROPY,
+        error_model="EM-SMX",
+        tile=losses_tile,
+        gradient=cross_entropy_gradient,
+    ),
+    _loss("labels", shape=labels_shape, enclose=enclose_labels, tile=logit_rows),
+    Primitive(
+        "factor",
+        operands=1,
+        params=_Factor,
+        shape=first_shape,
+        enclose=enclose_factor,
+        theorem="PyBounds.cast_error",
+        error_model="EM-ELEM",
+    ),
+)

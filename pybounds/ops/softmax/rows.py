@@ -1,0 +1,298 @@
+"""Rows of logits, measured: the variables that the rules in Bounds/Softmax.lean share."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pybounds.arithmetic.accuracy import (
+    accuracy,
+    in_either_base,
+    reference_error,
+)
+from pybounds.arithmetic.formats import Rounder
+from pybounds.arithmetic.limits import MOST_BLOCKS, REVISITS, VANISHED
+from pybounds.arithmetic.machine import Machine
+from pybounds.arithmetic.outward import Outward, upper_sum
+from pybounds.arrays.convert import Array
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.step import Step
+from pybounds.graph.tiles import Tile
+from pybounds.rules.operands import as_read
+from pybounds.rules.specials import choose, exactly, may_overflow, overflowing, unknown
+from pybounds.rules.summation import Summation, capped, most, upper
+
+Variables = dict[str, Any]
+
+
+TILE_ELEMENTS = 2**17
+"""A tile's rows share the cost of evaluating a long formula."""
+
+_NARROW = 16
+"""The keys of a row that spreads no more than this lose little by sharing one gap."""
+
+_FARTHEST_SHARED = 2**12
+
+
+@dataclass(frozen=True)
+class Specials:
+    """Rows that have no finite largest logit, with the reduced axes kept."""
+
+    nan: Array
+    infinite: Array
+    """Those with +inf and no NaN."""
+    masked: Array
+    """Those that are all -inf."""
+
+
+class Rows:
+    """One tile of a step's first input, with whole rows along `axes`.
+
+    A row with no finite largest logit is listed in `specials`, and measured as a row of zeros.
+    `coarse` says that the rule rounds to a narrow format, which makes it worth measuring each key.
+    `drops` takes keys far down as masked, which suits a result that depends on their weights alone.
+    """
+
+    def __init__(
+        self, step: Step, tile: Tile, axes: tuple[int, ...], *, coarse: bool = False, drops: bool = False
+    ) -> None:
+        self.step, self.xp, self.axes, self.coarse = step, step.xp, axes, coarse
+        self.x = as_read(step, 0, step.input(0, tile))
+        xp, logits = self.xp, self.x.value
+        self.length = math.prod(logits.shape[axis] for axis in axes)
+        self.top = self.max(logits)
+        self.specials: Specials | None = None
+        if not xp.all(ordinary := xp.isfinite(self.top)):
+            self.specials = Specials(xp.isnan(self.top), self.top == math.inf, self.top == -math.inf)
+            logits, self.top = xp.where(ordinary, logits, 0.0), xp.where(ordinary, self.top, 0.0)
+        self.gap = self.top - logits
+        """Zero for a masked key."""
+        self.weights = xp.exp(-self.gap)
+        self.total = self.sum(self.weights)
+        self.spread = self.max(self.gap)
+        self.masked: Array | None = None
+        self.count: Array = self.length
+        if not xp.all(self.spread < (2 * VANISHED.value if drops else math.inf)):
+            self.masked = logits == -math.inf
+            if drops:
+                step.assume(VANISHED.assumption)
+                self.masked = self.masked | (self.gap > 2 * self._errors.clip(VANISHED.value, None))
+            self.gap = xp.where(self.masked, 0.0, self.gap)
+            self.spread = self.max(self.gap)
+            self.count = self.length - self.sum(xp.astype(self.masked, xp.float64))
+
+    def max(self, array: Array) -> Array:
+        return self.xp.max(array, axis=self.axes, keepdims=True)
+
+    def sum(self, array: Array) -> Array:
+        return self.xp.sum(array, axis=self.axes, keepdims=True)
+
+    @cached_property
+    def log_total(self) -> Array:
+        return self.xp.log(self.total)
+
+    @cached_property
+    def _steps(self) -> Variables:
+        """A weight meets one addition for each other live key at most, and one rescaling before each."""
+        arithmetic, others = self.step.arithmetic, self.count - 1
+
+        # After a promotion, additions go on that a declared depth does not count.
+        if arithmetic.depth and not arithmetic.promote_every:
+            additions, rescalings = capped(others, arithmetic.depth), capped(others, arithmetic.depth + 1)
+        else:
+            additions, rescalings = others, capped(others, self._most_rescalings())
+        passes, revisits = arithmetic.partial_roundings, capped(others, REVISITS.value)
+        return {"additions": additions, "rescalings": rescalings, "passes": passes, "revisits": revisits}
+
+    def _most_rescalings(self) -> int:
+        """A kernel that takes a very long row key by key rescales only where its running maximum rises."""
+        xp = self.xp
+        if most(self.count) <= MOST_BLOCKS.value:
+            return MOST_BLOCKS.value
+        self.step.assume(MOST_BLOCKS.assumption)
+        kept = [axis for axis in range(self.gap.ndim) if axis not in self.axes]
+        logits = xp.reshape(xp.permute_dims(self.x.value, (*kept, *self.axes)), (-1, self.length))
+        running = np.maximum.accumulate(logits, axis=1) if xp is np else logits.cummax(1).values
+        rises = most(xp.count_nonzero(running[:, 1:] > running[:, :-1], axis=1)) | 63
+        return MOST_BLOCKS.value + (1 << rises.bit_length())
+
+    @cached_property
+    def _shared(self) -> Variables | None:
+        """Plain numbers that bound every row. Powers of two let tiles share a folded formula."""
+        largest = max(float(abs(self.top).max()), Outward.rounded(float(self.spread.max())).upper)
+        if largest > _FARTHEST_SHARED:
+            return None
+        size_limit = 2 ** math.ceil(largest).bit_length()
+        log_total = self.length.bit_length()
+        return {
+            "top": size_limit,
+            "spread": size_limit,
+            "mean_gap": size_limit,
+            "total": 1,
+            "log_total": log_total,
+        }
+
+    @cached_property
+    def _long(self) -> bool:
+        """Whether the additions so outweigh the logits that measuring each row would gain little."""
+        plain = (
+            self.masked is None and self.x.exact and not (self.step.arithmetic.intermediates or self.coarse)
+        )
+        return plain and self._shared is not None and 8 * self._shared["top"] <= self._steps["additions"] + 1
+
+    @cached_property
+    def _measures(self) -> Variables:
+        """Bounds on each row's exact quantities, which this class knows only in float64."""
+        step, spread = self.step, Outward.rounded(self.spread).upper
+        own = step.once(("own pass", self.length), self._own_pass)
+        rule = step.rule("PyBounds.measured_total_error")
+        error = rule.bound(measured=self.total, **own)
+        total, log_total = (
+            (Outward.exact(self.total) - error).lower.clip(1, None),
+            self.xp.log(upper_sum(self.total, error)),
+        )
+        weighted = upper(step, self.sum(self.weights * self.gap), self.length)
+        rule = step.rule("PyBounds.measured_mean_gap")
+        return {
+            "top": abs(self.top),
+            "spread": spread,
+            "mean_gap": rule.bound(weighted=weighted, spread=spread, total=total, **rule.taken(own)),
+            "total": total,
+            "log_total": upper_sum(log_total, reference_error(step.checker, "log", log_total)),
+        }
+
+    def _own_pass(self) -> Variables:
+        """The variables in Bounds/Softmax/Measure.lean that describe the checker's arithmetic."""
+        step, exp = self.step, accuracy(self.step.checker, "exp")
+        relative, absolute = Summation.of(step.checker).unchecked_error(step, self.length)
+        return {
+            "count": self.length,
+            "u": step.checker.acc.u,
+            "exp_relative": exp.relative,
+            "exp_absolute": exp.absolute,
+            "sum_relative": relative,
+            "sum_absolute": absolute,
+        }
+
+    @cached_property
+    def _errors(self) -> Array:
+        return self.xp.broadcast_to(self.step.array(self.x.budget), self.gap.shape)
+
+    def _input_error(self, cutoff: int) -> Variables:
+        """Keys past the cutoff weigh nothing, so their errors are charged to their gaps instead."""
+        if self.x.exact:
+            return {"x_error": 0, "x_slope": 0}
+        xp, error = self.xp, self._errors
+        if self.masked is not None:
+            error = xp.where(self.masked & (error < math.inf), 0.0, error)
+        if not xp.any(self.spread > cutoff):
+            return {"x_error": self.max(error), "x_slope": 0}
+        far = self.gap > cutoff
+        slope = self.max(xp.where(far, (Outward.exact(error) / Outward.rounded(self.gap)).upper, 0.0))
+        return {"x_error": self.max(xp.where(far, 0.0, error)), "x_slope": slope}
+
+    def _variables(self, machine: Machine) -> Variables:
+        acc, inner, partials = (
+            machine.acc,
+            machine.inner or machine.acc,
+            machine.rounder(machine.arithmetic.partials),
+        )
+        exp, log = (in_either_base(machine, name) for name in ("exp", "log"))
+        divide = accuracy(machine, "division")
+        return {
+            "count": self.count,
+            "u": acc.u,
+            "eta": acc.eta,
+            "inner_u": inner.u,
+            "inner_eta": inner.eta,
+            "partial_u": partials.u,
+            "partial_eta": partials.eta,
+            "exp_relative": exp.relative,
+            "exp_slope": exp.slope,
+            "exp_absolute": exp.absolute,
+            "log_relative": log.relative,
+            "log_absolute": log.absolute,
+            "divide_relative": divide.relative,
+            "divide_absolute": divide.absolute,
+            # exp(-cutoff) is below half of the least subnormal, and so below any underflow unit.
+            "cutoff": 1 + math.ceil(-math.log(inner.format.min_subnormal)),
+            "tail": inner.eta,
+        }
+
+    @cached_property
+    def kernel(self) -> Variables:
+        """The variables for the declared arithmetic."""
+        arithmetic, variables = self.step.arithmetic, self._variables(self.step.kernel)
+        measures = (self._long and self._shared) or self._measures
+        # Each key's own gap costs a pass over the tile for every operator of the formula.
+        narrow = not (arithmetic.intermediates or self.coarse) and self.xp.all(self.spread <= _NARROW)
+        gap = measures["spread"] if self._long or narrow else lambda: Outward.rounded(self.gap).upper
+        return {**variables, **measures, **self._steps, **self._input_error(variables["cutoff"]), "gap": gap}
+
+    @cached_property
+    def reference(self) -> Variables:
+        """The variables for this class's own two-pass evaluation."""
+        variables = self._variables(self.step.checker) | {"additions": self.count - 1}
+        if self._shared and (self._long or self.step.arithmetic.acc.name != "float64"):
+            variables |= self._shared | {"count": self.length, "additions": self.length - 1}
+        else:
+            variables |= self._measures
+        absent = dict.fromkeys(("rescalings", "passes", "revisits", "x_error", "x_slope"), 0)
+        return variables | absent | {"gap": variables["spread"]}
+
+    def budget(
+        self, theorem: str, more: Callable[[Machine], Variables] = lambda _: {}, **shared: Any
+    ) -> Array:
+        """The theorem's budget. `more` gives its own variables, where those depend on the machine."""
+
+        def variables(machine: Machine) -> Variables:
+            return (self.reference if machine.is_checker else self.kernel) | more(machine)
+
+        budget = self.step.budget(theorem, variables, **shared)
+        if 2 * self.length <= self._narrowest.format.max_finite:
+            return budget
+        # A total that overflows gives finite results too, so nothing is known. Before its last shift, a
+        # subtotal may be as large as the count.
+        arithmetic = self.step.arithmetic
+        running = min(format.max_finite for format in (arithmetic.acc, arithmetic.partials) if format)
+        overflows = (2 * self.total > self._narrowest.format.max_finite) | (2 * self.count > running)
+        return choose(self.step, overflows, math.inf, budget)
+
+    @cached_property
+    def _narrowest(self) -> Rounder:
+        arithmetic = self.step.arithmetic
+        rounders = map(self.step.rounder, (arithmetic.acc, arithmetic.intermediates, arithmetic.partials))
+        return min(rounders, key=lambda rounder: rounder.format.max_finite)
+
+    def logarithm(self, value: Array, budget: Array, *, terms: int = 1) -> Enclosure:
+        """A result formed from `terms` logits or log-probabilities, whose sum may overflow."""
+        size_limit = terms * (abs(self.top) + self.spread + self.log_total)
+        if self.xp.all(2 * size_limit <= self._narrowest.format.max_finite):
+            return Enclosure(value, budget)
+        size = size_limit if terms > 1 else value
+        return Enclosure(value, budget, overflowing(self.step, self._narrowest, size, budget))
+
+    def vanishing(self, special: Specials) -> Array:
+        """The keys of a special row whose probability is zero, if it is not a NaN."""
+        return (self.x.value == -math.inf) | (special.infinite & (self.x.value < math.inf))
+
+    def with_specials(
+        self, found: Enclosure, *, spoiled: Callable[[Specials], Array], masked: float
+    ) -> Enclosure:
+        """`found`, with the results of the special rows put in.
+
+        An all-masked row gives `masked`. A row with a NaN or +inf gives `spoiled`, or else a NaN: that
+        depends on whether the kernel subtracts such a maximum.
+        """
+        if self.specials is None:
+            return found
+        step, special = self.step, self.specials
+        broken = special.nan | special.infinite
+        value = choose(step, broken, spoiled(special), masked)
+        found = exactly(step, found, broken | special.masked, value)
+        if not self.x.exact:
+            found = unknown(step, found, self.max(self._errors) == math.inf)
+        return may_overflow(step, found, broken & ~self.xp.isnan(value))

@@ -1,0 +1,1 @@
+"""Former location of each op's probes."""

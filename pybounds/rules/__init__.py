@@ -1,0 +1,1 @@
+"""What the ops share: reading operands, sums and products, special values, and the vocabulary of probes."""

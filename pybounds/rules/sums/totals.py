@@ -1,0 +1,119 @@
+"""What the checker measures of a tile of sums. A long sum is measured in stretches, which add up."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pybounds.arrays.convert import Array
+from pybounds.graph.step import Step
+from pybounds.rules.summation import Count, Summation
+from pybounds.rules.sums import quanta, specials
+from pybounds.rules.sums.operand import Operand, unchanged
+
+_SMALL = 2**20
+"""Up to so many products, no shortcut is worth what it gives away."""
+_LONGEST_SINGLE = 2**16
+"""Float32 magnitudes loosen the bound of a sum this long by 0.4%."""
+_FEW_ZEROS = 1 / 64
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Each array is as the checker computed it, with its own rounding error, and broadcasts to `value`."""
+
+    value: Array
+    magnitude: Array
+    single: bool
+    """Whether any of `magnitude` was computed in float32."""
+    terms: Count
+    """At least the number of nonzero terms."""
+    length: int
+    quantum: Array | None
+    """None if no sum is exact."""
+    from_a: Array | None = None
+    """What the errors of the first factors carry into the sum."""
+    from_b: Array | None = None
+    bias_error: Array = 0.0
+    specials: "specials.Specials | None" = None
+
+    @staticmethod
+    def empty(zeros: Array) -> "Totals":
+        return Totals(zeros, zeros, False, 0, 0, zeros + quanta.COARSEST)
+
+    def joined(self, other: "Totals", xp: Any) -> "Totals":
+        known = self.quantum is not None and other.quantum is not None
+        return Totals(
+            value=self.value + other.value,
+            magnitude=self.magnitude + other.magnitude,
+            single=self.single or other.single,
+            terms=self.terms + other.terms,
+            length=self.length + other.length,
+            quantum=xp.minimum(self.quantum, other.quantum) if known else None,
+            from_a=_plus(self.from_a, other.from_a),
+            from_b=_plus(self.from_b, other.from_b),
+            specials=self.specials | other.specials if self.specials else other.specials,
+        )
+
+    def with_bias(self, bias: Operand, xp: Any) -> "Totals":
+        """The same sums with one more term, which is the last to be joined."""
+        own = Totals(
+            value=bias.finite.value,
+            magnitude=bias.sizes,
+            single=bias.sizes.dtype == self.magnitude.dtype == xp.float32,
+            terms=xp.astype(bias.sizes > 0, xp.float64) if bias.has_zeros else 1,
+            length=0,
+            quantum=None if self.quantum is None else quanta.of_terms(bias, xp),
+            specials=specials.among_terms(bias, xp),
+        )
+        return replace(self.joined(own, xp), bias_error=bias.finite.budget)
+
+
+def measure(step: Step, a: Operand, b: Operand, summation: Summation, length: int | None = None) -> Totals:
+    """`a @ b`, for stacks of matrices. They may be one stretch of sums of `length` terms."""
+    xp, value, count = step.xp, a.value @ b.value, a.value.shape[-1]
+    if count == 0:
+        return Totals.empty(value)
+    small = max(step.node.size, math.prod(value.shape)) * (length or count) <= _SMALL
+    single = a.sizes.dtype == b.sizes.dtype == xp.float32 and (length or count) <= _LONGEST_SINGLE
+    single = single and not small
+    magnitude = a.size @ b.size if single else _wide(a.size, xp) @ _wide(b.size, xp)
+    quantum = None
+    if small or quanta.may_fit(a, b, magnitude, summation.width, xp):
+        if single:  # Sums that just fill the accumulator need the closer magnitudes.
+            magnitude, single = _wide(a.size, xp) @ _wide(b.size, xp), False
+        quantum = quanta.of_products(a, b, magnitude, summation.width, xp)
+    return Totals(
+        value=value,
+        magnitude=magnitude,
+        single=single,
+        terms=_terms(a, b, xp, roughly=not small and summation.acc.format.precision >= 24),
+        length=count,
+        quantum=quantum,
+        from_a=None if a.finite.exact else a.error(xp) @ _wide(b.size, xp),
+        from_b=None if b.finite.exact else abs(a.value) @ b.error(xp),
+        specials=specials.among_products(a, b, xp),
+    )
+
+
+def _terms(a: Operand, b: Operand, xp: Any, *, roughly: bool) -> Count:
+    count = a.value.shape[-1]
+
+    def nonzeros(x: Operand, axis: int) -> tuple[Array, Array] | None:
+        if not x.has_zeros and (x.expand is unchanged or (roughly and x.lightly_padded)):
+            return None
+        mask = xp.astype(x.size > 0, xp.float32 if count < 2**24 else xp.float64)
+        counts = xp.sum(mask, axis=axis, keepdims=True)
+        return None if count - float(counts.min()) <= roughly * _FEW_ZEROS * count else (mask, counts)
+
+    left, right = nonzeros(a, -1), nonzeros(b, -2)
+    if left and right:
+        return _wide(left[0] @ right[0], xp)
+    return _wide(one[1], xp) if (one := left or right) else int(count)
+
+
+def _wide(x: Array, xp: Any) -> Array:
+    return xp.astype(x, xp.float64, copy=False)
+
+
+def _plus(x: Array | None, y: Array | None) -> Array | None:
+    return y if x is None else x if y is None else x + y
