@@ -36,6 +36,17 @@ class Enclosure:
         size: Outward = Outward.exact(abs(self.value)) + self.budget
         return size
 
+    def ends(self, xp: Any) -> tuple[Array, Array]:
+        """The least and the greatest value that the kernel may hold, rounded outward."""
+        if self.exact:
+            return self.value, self.value
+        loose = (self.budget > 0) & xp.isfinite(self.value)
+        low, high = (
+            Outward.around(self.value - self.budget).lower,
+            Outward.around(self.value + self.budget).upper,
+        )
+        return xp.where(loose, low, self.value), xp.where(loose, high, self.value)
+
     def map(self, move: Callable[[Array], Array], xp: Any) -> "Enclosure":
         """The same elements, rearranged by `move`."""
 

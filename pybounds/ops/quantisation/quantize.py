@@ -6,7 +6,6 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import ulp
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float
@@ -78,12 +77,8 @@ def _code(step: Step, x: Array, side: int) -> Array:
     return xp.where(tie, xp.where(upward, xp.ceil(scaled), xp.floor(scaled)), nearest) * unit
 
 
-def _end(step: Step, x: Enclosure, side: int) -> Array:
-    xp, end = step.xp, x.value
-    if not x.exact:
-        beyond = Outward.around(end + x.budget).upper if side > 0 else Outward.around(end - x.budget).lower
-        end = xp.where((x.budget > 0) & xp.isfinite(end), beyond, end)
-    code = _code(step, end, side)
+def _end(step: Step, end: Array, side: int) -> Array:
+    xp, code = step.xp, _code(step, end, side)
     if is_float(step.params["format"]) and step.arithmetic.ftz:
         flushed = abs(end) < step.format(step.params["format"]).min_normal
         code = xp.where(flushed & (code * side < 0), 0.0, code)
@@ -93,7 +88,8 @@ def _end(step: Step, x: Enclosure, side: int) -> Array:
 def enclose_quantize(step: Step, tile: Tile) -> Enclosure:
     xp, name = step.xp, step.params["format"]
     x = as_read(step, 0, step.input(0, tile))
-    bottom, top = _end(step, x, -1), _end(step, x, 1)
+    low, high = x.ends(xp)
+    bottom, top = _end(step, low, -1), _end(step, high, 1)
     value = xp.where(bottom == top, top, bottom / 2 + top / 2)
     budget = step.rule("PyBounds.quantize").bound(bottom=bottom, top=top, centre=value)
     budget = choose(step, (bottom == top) | xp.isnan(x.value), 0.0, budget)
