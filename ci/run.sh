@@ -38,6 +38,11 @@ check ruff format --check
 check mypy
 check pybounds verify
 check pytest --numprocesses auto --durations 10 --quiet "$@"
+# The stock kernels take other paths on a CPU with no AVX-512.
+if [ $# -eq 0 ] && grep -qsw avx512f /proc/cpuinfo; then
+  check env ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
+    pytest --numprocesses auto --quiet -m stock tests/ops tests/gradients
+fi
 
 if [ ${#failed[@]} -gt 0 ]; then
   printf 'FAILED: %s\n' "${failed[@]}" >&2

@@ -26,6 +26,7 @@ def test_function_formulas(name):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("name", SPECS)
+@pytest.mark.stock
 def test_torchs_function_backward_is_within_the_bound(name, dtype):
     x, grad = (torch.from_numpy(x).to(dtype) for x in normal(2051, 2051))
     x = 3 * (x.abs() if name in POSITIVE else x)

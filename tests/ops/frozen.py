@@ -28,13 +28,14 @@ SETTINGS = {
 }
 
 
-def arguments(row, setting):
+def arguments(row, setting, moved=np.asarray):
     arrays = row.draw(dtype=SETTINGS[setting][0])
-    if setting == "blurred":
-        return [pb.tensor(x, error=2.0**-12) if x.dtype.kind == "f" else x for x in arrays]
     if setting == "special" and arrays[0].dtype.kind == "f":
         arrays[0].flat[np.linspace(0, arrays[0].size - 1, 4, dtype=int)] = np.nan, np.inf, -np.inf, 3e38
-    return arrays
+    blurred = setting == "blurred"
+    return [
+        pb.tensor(moved(x), error=2.0**-12) if blurred and x.dtype.kind == "f" else moved(x) for x in arrays
+    ]
 
 
 def _measures(results, declared):

@@ -34,6 +34,7 @@ def test_recorded_kernels_pass(path):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.stock
 def test_torch_passes_probe(dtype):
     kernel, spec = partial(sdpa, is_causal=True, enable_gqa=True), partial(pb.attention, causal=True)
     shapes = [(1, 4, 40, 16), (1, 2, 40, 16), (1, 2, 40, 16)]

@@ -44,6 +44,7 @@ def test_recorded_kernels_pass(path):
 
 @each_norm
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.stock
 def test_torch_passes_the_probes(name, dtype):
     pb.probe(in_torch(name), spec(name), shapes(name), dtype=dtype, framework="torch").assert_pass()
 

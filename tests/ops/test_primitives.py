@@ -106,13 +106,13 @@ def test_tiling_changes_little(name, monkeypatch):
 def test_tensors_on_a_device_are_enclosed_as_arrays_are(name, monkeypatch):
     row = ROWS[name]
     for setting, (_, declared) in frozen.SETTINGS.items():
-        if setting == "blurred":
-            continue
         arrays = frozen.arguments(row, setting)
         value, budget = enclose(row.spec(*arrays), **row.declared | declared)
         with monkeypatch.context() as patch:
             patch.setattr(convert, "JUDGED_IN_PLACE", {"cpu"})
-            found = enclose(row.spec(*map(convert.to_torch, arrays)), **row.declared | declared)
+            found = enclose(
+                row.spec(*frozen.arguments(row, setting, convert.to_torch)), **row.declared | declared
+            )
         np.testing.assert_allclose(found[0], value, rtol=1e-9, atol=1e-12)
         np.testing.assert_allclose(found[1], budget, rtol=0.5, atol=1e-300)
 

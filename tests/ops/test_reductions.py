@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 import pybounds as pb
-from pybounds.arrays import convert
 from pybounds.ops.reductions import enclosure
 from tests.enclosures import enclose
 
@@ -107,14 +105,3 @@ def test_integers_are_summed_exactly():
     assert pb.compare(np.asarray(x.sum()), pb.sum(x)).verdict == "pass"
     assert pb.compare(np.asarray(x.sum() - 1), pb.sum(x)).verdict == "mismatch"
     assert pb.compare(np.asarray((X > 0).sum()), pb.sum(X > 0)).verdict == "pass"
-
-
-@pytest.mark.parametrize("op", OPS)
-def test_tensors_judged_in_place_get_the_same_enclosure(op, monkeypatch):
-    x = X.copy()
-    x[0, 0, 0], x[1, 1], x[2, 2, 2] = math.inf, 0, 1e-40
-    expected = enclose(getattr(pb, op)(x, -1), ftz=True)
-    monkeypatch.setattr(convert, "JUDGED_IN_PLACE", {"cpu"})
-    np.testing.assert_allclose(
-        enclose(getattr(pb, op)(torch.from_numpy(x), -1), ftz=True), expected, rtol=1e-9
-    )

@@ -3,10 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 import pybounds as pb
-from pybounds.arrays import convert
 from pybounds.ops.products import scaled
 from tests.enclosures import enclose
 
@@ -130,11 +128,3 @@ def test_a_sum_may_overflow_before_it_is_scaled():
 def test_bad_scales_are_named(arguments, block, message):
     with pytest.raises(pb.UsageError, match=message):
         pb.scaled_matmul(*arguments, block=block)
-
-
-def test_tensors_judged_in_place_get_the_same_enclosure(monkeypatch):
-    arrays = A.astype(np.float16), B.astype(np.float16), scales(M, 3), scales(3, 2), BIAS
-    expected = enclose(pb.scaled_matmul(*arrays, block=BLOCK))
-    monkeypatch.setattr(convert, "JUDGED_IN_PLACE", {"cpu"})
-    found = enclose(pb.scaled_matmul(*map(torch.from_numpy, arrays), block=BLOCK))
-    np.testing.assert_allclose(found, expected, rtol=1e-9)

@@ -150,6 +150,7 @@ def numpy_op(name):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("name", [*ROW_OPS, "cross_entropy"])
+@pytest.mark.stock
 def test_torch_and_numpy_pass_their_probes(name, dtype):
     inner = {} if dtype == "float32" else {"intermediates": dtype}
     probe = partial(pb.probe, spec=getattr(pb, name), dtype=dtype)

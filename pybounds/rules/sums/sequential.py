@@ -122,7 +122,7 @@ class Replay:
         # This guess needs no trust: the rule gives no bound unless `drift` covers the budget.
         drift = bound(places=upper(total=term_places + all_reached), drift=sys.float_info.max)
         drift = drift * (1 + 2 * _RUN_GROWTH + 2 * length * float(acc.u))
-        reached += drift[..., None]
+        reached += np.asarray(drift)[..., None]
         self.budgets[part] = bound(places=upper(total=term_places + total(_leading(reached))), drift=drift)
         self.sums[part] = running[..., -1]
 
