@@ -21,6 +21,8 @@ TERMS = 64
 def rows():
     """Each profile with the formats of its matrix units and with float32, and a float16 accumulator."""
     for name, profile in PROFILES.items():
+        if profile.unmodelled_products:
+            continue
         formats = [format for unit in profile.units for format in unit.operands]
         for operands in ["float32", *(formats or ["float16", "bfloat16"])]:
             yield name, operands, "float32"

@@ -60,7 +60,7 @@ def test_a_function_that_the_vendor_lacks_is_refused():
         pb.compare(ONE.copy(), pb.gelu(ONE), profile="webgpu")
 
 
-@pytest.mark.parametrize("name", sorted(set(PROFILES) - {"webgpu"}))
+@pytest.mark.parametrize("name", sorted(set(PROFILES) - {"webgpu", "metal"}))
 @pytest.mark.parametrize("acc", ["float32", "float64"])
 def test_every_other_profile_covers_every_function(name, acc):
     declared = machine(profile=name, acc=acc)

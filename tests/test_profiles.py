@@ -24,9 +24,9 @@ def test_a_device_picks_its_profile(architecture, name):
     assert profile_of(Device("cuda", architecture)) is PROFILES[name]
 
 
-@pytest.mark.parametrize("device", [Device("cuda", "sm61"), Device("mps", "")])
+@pytest.mark.parametrize("device", [Device("cuda", "sm61"), Device("tpu")])
 def test_an_unknown_device_is_refused_with_advice(device):
-    with pytest.raises(pb.Refusal, match="profile="):
+    with pytest.raises(pb.Refusal, match=r"calibrate.*profile="):
         profile_of(device)
 
 
@@ -59,3 +59,65 @@ def test_the_gpu_examples_are_registered_and_not_run_without_a_gpu():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert {result["verdict"] for result in json.loads(done.stdout)["results"]} == {"not_run"}
     assert done.returncode == 4
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        *(Device("nvidia", f"sm{number}") for number in (75, 87, 103, 110, 120, 121)),
+        *(Device("amd", f"gfx{number}") for number in (908, 950, 1100, 1151, 1201)),
+        Device("mps"),
+        Device("xpu"),
+    ],
+    ids=str,
+)
+def test_common_devices_have_a_profile_that_tells_right_from_wrong(device):
+    a, b = np.random.default_rng(0).standard_normal((2, 8, 8), np.float32)
+    verdicts = [
+        pb.compare(out, pb.matmul(a, b), profile=profile_of(device)).verdict for out in (a @ b, b @ a)
+    ]
+    assert verdicts == ["pass", "mismatch"]
+
+
+def test_a_report_says_when_a_unit_is_only_assumed():
+    a = np.ones((4, 4), np.float16)
+    report = pb.compare(a @ a, pb.matmul(a, a), profile="nvidia-sm103")
+    assert "pybounds calibrate" in " ".join(report.assumptions)
+
+
+def test_a_unit_that_no_theorem_covers_is_refused():
+    a = np.ones((4, 4), np.float16)
+    with pytest.raises(pb.Refusal, match="inexact even on small integers"):
+        pb.compare(a @ a, pb.matmul(a, a), profile="amd-rdna3")
+
+
+def test_an_arm_host_picks_its_own_profile(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert profile_of(Device("cpu")).name == "arm-cpu"
+
+
+class OnlyDLPack:
+    def __init__(self, array, device=None):
+        self._array, self._device = array, device
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._device or self._array.__dlpack_device__()
+
+
+@pytest.mark.parametrize("x", [np.arange(-6, 6, dtype="f").reshape(3, 4).T, torch.arange(-6.0, 6).bfloat16()])
+def test_any_dlpack_array_is_accepted(x):
+    assert pb.compare(OnlyDLPack(x.clip(0)), pb.relu(OnlyDLPack(x)))
+    assert pb.compare(OnlyDLPack(abs(x)), pb.relu(OnlyDLPack(x))).verdict == "mismatch"
+
+
+def test_a_kernel_may_return_one():
+    assert pb.probe(lambda x: OnlyDLPack(np.maximum(x, 0)), pb.relu, [(3, 4)], repeat_seconds=0)
+
+
+def test_one_on_a_device_with_no_float64_is_judged_on_the_host_under_its_own_profile():
+    x = np.arange(-6, 6, dtype="f")
+    report = pb.compare(OnlyDLPack(x.clip(0), device=(8, 0)), pb.relu(x))
+    assert report and report.arithmetic["profile"] == "metal"

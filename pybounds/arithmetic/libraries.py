@@ -79,6 +79,7 @@ def _graphics(source: str) -> Table:
 
 _IEEE, _SVML, _MKL = "IEEE 754-2019", "SVML in NumPy", "MKL in PyTorch"
 _XLA = "XLA in JAX 0.10, measured"
+_MSL = "Metal Shading Language Specification"
 _CUDA, _PTX, _OPENCL, _WGSL = "CUDA C++ Programming Guide", "PTX ISA", "OpenCL C", "WGSL"
 
 # The worst of glibc, NumPy, PyTorch (SLEEF, MKL, oneDNN) and JAX. Each row names the library that sets it.
@@ -123,7 +124,7 @@ _NVIDIA = (
 )
 
 # ROCm's device library serves OpenCL and HIP alike.
-_AMD = (
+_OPENCL_C = (
     *_ulps(_OPENCL, "float32", division=2.5, sqrt=3),
     *_ulps(_OPENCL, "float64", division=0, sqrt=0),
     *(
@@ -149,6 +150,20 @@ _WEBGPU = (
     *_each("tanh", _WGSL, ulps=4.51, absolute=2**-9, limit=11, format="float16"),
 )
 
+# Metal has no erf, expm1 or log1p. Its fast sqrt is x * rsqrt(x), and its fast tanh is made of exp(2x).
+_METAL = (
+    *_ulps(_MSL, "float32", division=0, sqrt=0, rsqrt=0, exp=4, exp2=4, log=4, log2=4, sin=4, cos=4, tanh=5),
+    *_ulps(_MSL, "float16", division=0, sqrt=0, rsqrt=0, exp=1, exp2=1, log=1, log2=1, sin=1, cos=1, tanh=1),
+    *_fast(
+        *_ulps(_MSL, "float32", division=2.5, rsqrt=2, sqrt=4),
+        *_each("exp exp2", _MSL, ulps=3, ulps_slope=2),
+        *_each("log", _MSL, ulps=3, absolute=2**-21),
+        *_each("log2", _MSL, ulps=2, absolute=2**-22),
+        *_each("sin cos", _MSL, absolute=2**-13, limit=math.pi),
+        *_each("tanh", _MSL, ulps=6.5, absolute=2**-21, limit=44),
+    ),
+)
+
 LIBRARIES: dict[str, Table] = {
     # The standard requires no other function, so those are taken from the CPU's libraries.
     "ieee": (
@@ -158,7 +173,9 @@ LIBRARIES: dict[str, Table] = {
     ),
     "cpu": _CPU,
     "cuda": _NVIDIA,
-    "amd": _AMD,
+    "amd": _OPENCL_C,
+    "opencl": _OPENCL_C,
+    "metal": _METAL,
     "webgpu": _WEBGPU,
 }
 

@@ -1,6 +1,8 @@
 """What each kind of hardware may do. A profile is data: adding a GPU adds a row."""
 
-from dataclasses import dataclass
+import platform
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pybounds.arithmetic.libraries import LIBRARIES, FunctionAccuracy
 from pybounds.arrays.convert import Device
@@ -61,6 +63,8 @@ class Profile:
     """Formats to which a conversion may flush a subnormal result, even without `ftz`."""
     saturating_stores: tuple[str, ...] = ()
     """Formats with an infinity to which a conversion may give the greatest finite number instead."""
+    unmodelled_products: tuple[str, ...] = ()
+    """Operand formats whose products its matrix unit adds in a way that no theorem covers."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and isinstance(self.source, str) and self.source):
@@ -75,7 +79,7 @@ class Profile:
         if not all(isinstance(row, FunctionAccuracy) for row in rows):
             raise UsageError("A profile's accuracies must each be a pybounds.FunctionAccuracy.")
         object.__setattr__(self, "accuracies", rows)
-        for name in ("flushed_products", "flushed_stores", "saturating_stores"):
+        for name in ("flushed_products", "flushed_stores", "saturating_stores", "unmodelled_products"):
             object.__setattr__(self, name, _format_names(getattr(self, name)))
         object.__setattr__(self, "architectures", tuple(self.architectures))
 
@@ -86,7 +90,8 @@ def _format_names(formats: tuple[str, ...] | str) -> tuple[str, ...]:
 
 _HALF, _FP8, _TF32 = ("float16", "bfloat16"), ("e4m3fn", "e5m2"), ("tf32",)
 _FNUZ = ("e4m3fnuz", "e5m2fnuz")
-_MODELS = "Khattak and Mikaitis, arXiv 2512.07004; MMA-Sim, arXiv 2511.10909"
+_MMA_SIM = "MMA-Sim, arXiv 2511.10909"
+_MODELS = f"Khattak and Mikaitis, arXiv 2512.07004; {_MMA_SIM}"
 
 
 def _nvidia(architectures: tuple[str, ...], recorded: bool, *units: MatrixUnit) -> Profile:
@@ -103,16 +108,49 @@ def _nvidia(architectures: tuple[str, ...], recorded: bool, *units: MatrixUnit) 
     )
 
 
+def _assumed(name: str, architecture: str, relative: Profile) -> Profile:
+    source = (
+        f"no source gives its matrix unit, so that of {relative.name} is assumed; "
+        "check that with `pybounds calibrate`"
+    )
+    return replace(relative, name=name, source=source, recorded=False, architectures=(architecture,))
+
+
+def _amd(name: str, source: str, architectures: str, **facts: Any) -> Profile:
+    return Profile(
+        f"amd-{name}", source, functions="amd", architectures=tuple(architectures.split()), **facts
+    )
+
+
+_CPU = Profile(
+    "cpu",
+    "IEEE 754-2019; x86's AVX512-BF16 dot product and conversion flush subnormals",
+    flushed_products=("bfloat16",),
+    flushed_stores=("bfloat16",),
+    functions="cpu",
+)
+_SM80 = _nvidia(("sm80", "sm86"), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24))
+_BLACKWELL = MatrixUnit(_HALF, 16, 25), MatrixUnit(_TF32, 8, 25), MatrixUnit(_FP8, 32, 25)
+_SM100, _SM120 = (_nvidia((architecture,), False, *_BLACKWELL) for architecture in ("sm100", "sm120"))
+_CDNA3 = _amd(
+    "cdna3",
+    _MODELS,
+    "gfx942",
+    units=(MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FNUZ + _FP8, 16, 24)),
+)
+_ROCJITSU = "AMD's rocjitsu emulator, in ROCm/rocm-systems"
+
 PROFILES = {
     profile.name: profile
     for profile in [
         Profile("ieee", "IEEE 754-2019"),
-        Profile(
-            "cpu",
-            "IEEE 754-2019; x86's AVX512-BF16 dot product and conversion flush subnormals",
-            flushed_products=("bfloat16",),
-            flushed_stores=("bfloat16",),
-            functions="cpu",
+        _CPU,
+        replace(
+            _CPU,
+            name="arm-cpu",
+            source="IEEE 754-2019; the Arm architecture manual: BFDOT and BFMMLA round to odd and flush",
+            # Rounding to odd loses less than one cut to 24 bits does.
+            units=(MatrixUnit(("bfloat16",), 2, 23),),
         ),
         Profile(
             "xla-cpu",
@@ -121,23 +159,54 @@ PROFILES = {
             functions="cpu",
         ),
         _nvidia(("sm70",), True, MatrixUnit(("float16",), 4, 23)),
-        _nvidia(("sm80", "sm86"), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24)),
+        replace(_nvidia(("sm75",), False, MatrixUnit(("float16",), 8, 24)), source=_MMA_SIM),
+        _SM80,
+        _assumed("nvidia-sm87", "sm87", _SM80),
         _nvidia(
             ("sm89",), True, MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FP8, 16, 13, 14)
         ),
         _nvidia(
             ("sm90",), True, MatrixUnit(_HALF, 16, 25), MatrixUnit(_TF32, 8, 25), MatrixUnit(_FP8, 32, 13, 14)
         ),
-        _nvidia(
-            ("sm100",), False, MatrixUnit(_HALF, 16, 25), MatrixUnit(_TF32, 8, 25), MatrixUnit(_FP8, 32, 25)
+        _SM100,
+        _assumed("nvidia-sm103", "sm103", _SM100),
+        _assumed("nvidia-sm110", "sm110", _SM100),
+        _SM120,
+        _assumed("nvidia-sm121", "sm121", _SM120),
+        # Its blocks are summed exactly and rounded once, which any plain sum's bound covers.
+        _amd("cdna1", _MMA_SIM, "gfx908"),
+        _amd("cdna2", _MODELS, "gfx90a", ftz=True),
+        _CDNA3,
+        _assumed("amd-cdna4", "gfx950", _CDNA3),
+        # Its dot product negates a term by ones' complement, so even a sum of small integers is inexact.
+        _amd(
+            "rdna3",
+            f"{_ROCJITSU}: gfx11_dot2.h",
+            "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153",
+            unmodelled_products=_HALF,
         ),
-        Profile("amd-cdna2", _MODELS, ftz=True, functions="amd", architectures=("gfx90a",)),
+        _amd(
+            "rdna4",
+            f"{_ROCJITSU}: gfx12_dot.h",
+            "gfx1200 gfx1201",
+            units=(MatrixUnit(_HALF, 4, 24), MatrixUnit(_FP8, 8, 24)),
+        ),
         Profile(
-            "amd-cdna3",
-            _MODELS,
-            units=(MatrixUnit(_HALF, 8, 24), MatrixUnit(_TF32, 4, 24), MatrixUnit(_FNUZ + _FP8, 16, 24)),
-            functions="amd",
-            architectures=("gfx942",),
+            "intel-xpu",
+            "OpenCL C; no source gives its matrix unit, so plain additions are assumed; "
+            "check that with `pybounds calibrate`",
+            ftz=True,
+            functions="opencl",
+            architectures=("xpu",),
+        ),
+        Profile(
+            "metal",
+            "Metal Shading Language Specification, Numerical Compliance",
+            ftz=True,
+            directed=True,
+            functions="metal",
+            architectures=("mps", "METAL"),
+            max_drops_nan=True,
         ),
         Profile(
             "webgpu",
@@ -169,13 +238,14 @@ def cpu_profile(framework: str) -> str:
 
 def profile_of(device: Device) -> Profile:
     """The profile that a device picks. An unknown device is refused, never guessed."""
+    if device.kind == "cpu" and platform.machine().lower() in ("arm64", "aarch64"):
+        return PROFILES["arm-cpu"]
     if device.kind in ("cpu", "xla-cpu"):
         return PROFILES[device.kind]
     for profile in PROFILES.values():
-        if device.architecture in profile.architectures:
+        if (device.architecture or device.kind) in profile.architectures:
             return profile
     raise Refusal(
         f"No profile is known for the device {device.kind} {device.architecture}".rstrip()
-        + f". If one of {', '.join(PROFILES)} describes it, pass that as profile=; "
-        "otherwise describe it with pybounds.Profile."
+        + ". `pybounds calibrate --device DEVICE` measures it, and names or prints one to pass as profile=."
     )

@@ -3,11 +3,13 @@
 A *native* array is one that the checker computes with: a NumPy array, or a torch tensor on a CUDA device.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pybounds.arrays.dlpack import dlpack_kind, from_dlpack, speaks_dlpack
 from pybounds.arrays.dtypes import NUMPY, dtype_name, torch_dtype
 from pybounds.errors import UsageError
 
@@ -26,10 +28,18 @@ def is_jax(x: Any) -> bool:
 
 
 def is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic) or is_torch(x) or is_jax(x)
+    return isinstance(x, np.ndarray | np.generic) or is_torch(x) or is_jax(x) or speaks_dlpack(x)
+
+
+def _known(x: Any) -> Any:
+    """Any other library's array, as one of NumPy or torch."""
+    return (
+        x if isinstance(x, np.ndarray) or is_torch(x) or is_jax(x) or not speaks_dlpack(x) else from_dlpack(x)
+    )
 
 
 def native(x: Any) -> Array:
+    x = _known(x)
     if is_torch(x) and x.device.type in JUDGED_IN_PLACE:
         dtype_name(x.dtype)
         return x.detach().resolve_neg()
@@ -38,12 +48,14 @@ def native(x: Any) -> Array:
 
 def to_numpy(x: Any) -> np.ndarray[Any, Any]:
     """The same elements and strides, in the host's memory."""
-    if is_torch(x):
+    if is_torch(x := _known(x)):
         return _from_torch(x)
     if isinstance(x, np.ma.MaskedArray):
         raise UsageError("A masked array has no definite values. Pass `array.filled(...)`.")
     if not is_array(x):
-        raise UsageError(f"Expected a NumPy array, a torch tensor or a JAX array, not {type(x).__name__}.")
+        raise UsageError(
+            f"Expected a NumPy array, a torch tensor, or a JAX or DLPack array, not {type(x).__name__}."
+        )
     array = np.asarray(x)
     dtype = NUMPY[dtype_name(array.dtype)]
     return array if array.dtype == dtype else array.astype(dtype)
@@ -121,7 +133,23 @@ def device_of(x: Any) -> Device:
             return Device(device.platform)
         is_amd = capability.startswith("gfx")
         return Device("amd", capability) if is_amd else Device("nvidia", "sm" + capability.replace(".", ""))
-    return torch_device(x.device) if is_torch(x) else Device("cpu")
+    if is_torch(x):
+        return torch_device(x.device)
+    kind = dlpack_kind(x) if speaks_dlpack(x) and not isinstance(x, np.ndarray) else "cpu"
+    if kind == "cuda" and is_torch(tensor := from_dlpack(x)):
+        return torch_device(tensor.device)
+    # CuPy says which GPU it is on, with no help from torch.
+    capability = getattr(getattr(x, "device", None), "compute_capability", None)
+    return (
+        Device("nvidia", f"sm{capability}") if capability and x.__dlpack_device__()[0] != 10 else Device(kind)
+    )
+
+
+def kernel_device(out: Any, inputs: Iterable[Array]) -> Device:
+    """Where the kernel ran: beside its output, unless that was copied to the host and its inputs were not."""
+    if (own := device_of(out)).kind != "cpu":
+        return own
+    return next((torch_device(x.device) for x in inputs if is_torch(x)), own)
 
 
 def torch_device(device: Any) -> Device:

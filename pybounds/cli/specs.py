@@ -26,16 +26,20 @@ def split_words(words: Sequence[str], spec: str | None) -> tuple[str, Callable[.
         raise UsageError("Give either an op, such as matmul, or --spec FILE.py:NAME.")
     if spec is None:
         return words[0], find_function(words[0]), words[1:]
+    return spec.rpartition(":")[2], function_in(spec, "--spec"), words
+
+
+def function_in(spec: str, flag: str) -> Callable[..., Any]:
     path, _, name = spec.rpartition(":")
     if not Path(path).is_file():
-        raise UsageError(f"--spec takes FILE.py:NAME, and {path or spec} is not such a file.")
+        raise UsageError(f"{flag} takes FILE.py:NAME, and {path or spec} is not such a file.")
     try:
         function = import_file(Path(path)).get(name)
     except Absent as absent:
         raise UsageError(f"{path} cannot be imported: {absent}.") from None
     if not callable(function):
         raise UsageError(f"{path} has no function named {name!r}.")
-    return name, function, words
+    return function
 
 
 def by_position(

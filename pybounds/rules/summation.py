@@ -158,6 +158,12 @@ def _summation(
 ) -> Summation:
     own = [format_of(d) if d and (isinstance(d, Format) or is_float(d)) else None for d in dtypes]
     formats = [format for each in own if (format := operand_format(arithmetic, each))]
+    if formats and all(f.name in arithmetic.profile.unmodelled_products for f in formats):
+        raise Refusal(
+            f"{arithmetic.profile.name} adds products of {formats[0].name} in a way that no theorem covers: "
+            "its matrix unit is inexact even on small integers. If this kernel uses only FMAs, pass "
+            f"profile=pybounds.Profile('fma', 'no matrix unit', functions={arithmetic.profile.functions!r})."
+        )
     flush = arithmetic.ftz or any(f.name in arithmetic.profile.flushed_products for f in formats)
     wide = arithmetic.acc if arithmetic.acc.name == "float64" else format_of("float32")
     # Float64 products run as chains of FMAs, on matrix units too.

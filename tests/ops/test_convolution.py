@@ -98,7 +98,7 @@ def test_any_tiles_and_stretches_give_the_same_sums(monkeypatch, on_device):
             pb.assert_close(out, description, order="sequential" if name == "conv1d" else "any")
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", [name for name in PROFILES if not PROFILES[name].unmodelled_products])
 def test_every_profile_passes_a_right_output_and_fails_a_wrong_one(profile):
     x, weight, bias = normal((1, 4, 5, 5), (3, 4, 3, 3), (3,), dtype=torch.float16)
     out = F.conv2d(x.float(), weight.float(), bias.float()).half()
