@@ -5,6 +5,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 "${CC:-cc}" -O2 "$@" -o "$work/matmul" "$(dirname "$0")/matmul.c"
-pybounds cases matmul a=12xK b=Kx12 --size K=1040 --tile K=32 --profile cpu -o "$work/probes"
+pybounds cases matmul a=12xK b=Kx12 --size K=1040 --tile K=32 --guarded --layout any \
+    --profile cpu -o "$work/probes"
 "$work/matmul" "$work/probes"
 pybounds check "$work/probes"

@@ -23,6 +23,7 @@ from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.setup import call_spec
 from pybounds.rules.operands import checked_integers
+from pybounds.probes.trial import same_bits
 from pybounds.running.layouts import placement
 
 _LAYOUTS = {
@@ -144,7 +145,7 @@ class _Run:
             np.isfinite(y.astype(np.float64)).all() for y in outputs
         ):
             raise Failed.invalid("forward", "the forward output holds a NaN or an infinity, or should")
-        self.unstable += ["forward"] * (not _same_bits(out, self.kernels.forward(inputs)))
+        self.unstable += ["forward"] * (not same_bits(out, self.kernels.forward(inputs)))
         return out, report
 
     def _backward(self, weights: list[Array]) -> dict[str, dict[int, Array]]:
@@ -156,7 +157,7 @@ class _Run:
             ):
                 continue
             given = self.kernels.backward(weights, layout)
-            if not found and not _same_bits(given.arrays, self.kernels.backward(weights, layout).arrays):
+            if not found and not same_bits(given.arrays, self.kernels.backward(weights, layout).arrays):
                 self.unstable.append("backward")
             self.unreached += [layout] * (not given.reached)
             found[layout] = self._by_place(given.arrays)
@@ -165,7 +166,7 @@ class _Run:
     def _by_place(self, arrays: Any) -> dict[int, Array]:
         inputs = self.kernels.inputs
         choices = {len(each): each for each in (real_places(inputs), self.places, range(len(inputs)))}
-        if not isinstance(arrays, list) or len(arrays) not in choices:
+        if not isinstance(arrays, tuple) or len(arrays) not in choices:
             raise Failed.structural(
                 f"the backward kernel must give a gradient for each of {len(inputs)} inputs"
             )
@@ -176,11 +177,6 @@ class _Run:
                     f"the gradient of input {place} must be an array of shape {inputs[place].shape}"
                 )
         return by_place
-
-
-def _same_bits(first: Any, second: Any) -> bool:
-    a, b = ([y.tobytes() for y in name_outputs(out).values() if is_array(y)] for out in (first, second))
-    return a == b
 
 
 def _notes(details: dict[str, Any], unstable: list[str]) -> list[str]:

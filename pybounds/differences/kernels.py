@@ -8,8 +8,8 @@ import numpy as np
 
 from pybounds.arrays.convert import Array, is_array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.arrays.nested import map_leaves, named_leaves
 from pybounds.errors import UsageError
-from pybounds.judge.cases import name_outputs
 from pybounds.running.frameworks import Framework
 from pybounds.running.launch import Kernel as Kernel
 from pybounds.running.launch import Launch
@@ -25,7 +25,7 @@ class Gradients:
     """What one call of the backward pass gave."""
 
     arrays: Any
-    """A list with a NumPy array or None for each input, or else whatever it returned."""
+    """A tuple with a NumPy array or None for each input, or else whatever it returned."""
     reached: bool
     """Whether the kernel saw the upstream gradient in the layout that was asked for."""
 
@@ -67,7 +67,8 @@ class Kernels:
             name = f"upstream gradient {index}"
             values[name], laid[name] = grad, placement(grad.shape, layout)
         launch = Launch(self.framework, values, laid)
-        out = _on_host(launch(kernel))
+        # Copies, since a kernel may reuse its outputs.
+        out = map_leaves(lambda leaf: np.array(to_numpy(leaf)) if is_array(leaf) else leaf, launch(kernel))
         if stray := launch.stray_write():
             raise StrayWrite(stray)
         return out
@@ -78,7 +79,7 @@ class Kernels:
         with torch.enable_grad():
             # A clone is no leaf, so the kernel may work in place.
             given = [leaves[place].clone() if place in leaves else x for place, x in enumerate(inputs)]
-            outputs = [y for y in name_outputs(self._forward(*given)).values() if y.is_floating_point()]
+            outputs = [y for y in named_leaves(self._forward(*given)).values() if y.is_floating_point()]
         pairs = [(y, grad) for y, grad in zip(outputs, upstream, strict=True) if y.requires_grad]
         if not pairs:
             raise UsageError("The kernel's output has no autograd graph. Pass its backward as backward=.")
@@ -97,7 +98,7 @@ class Kernels:
 
         def forward(*varied: Any) -> list[Any]:
             by_place = dict(zip(places, varied, strict=True))
-            outputs = name_outputs(self._forward(*(by_place.get(place, x) for place, x in enumerate(inputs))))
+            outputs = named_leaves(self._forward(*(by_place.get(place, x) for place, x in enumerate(inputs))))
             return [y for y in outputs.values() if is_float(dtype_name(y.dtype))]
 
         _, pull_back = self.framework.module.vjp(forward, *(inputs[place] for place in places))
@@ -122,12 +123,3 @@ def _kernel_nodes(outputs: Sequence[Any], torch: Any) -> list[Any]:
     # torch.compile restrides a gradient after the hook has seen it.
     nodes = own or [y.grad_fn for y in outputs if y.grad_fn]
     return [node for node in nodes if not node.name().startswith("CompiledFunction")]
-
-
-def _on_host(out: Any) -> Any:
-    """Copies of the arrays in `out`, which a kernel may reuse, in the same arrangement."""
-    if isinstance(out, dict):
-        return {key: _on_host(part) for key, part in out.items()}
-    if isinstance(out, tuple | list):
-        return [_on_host(part) for part in out]
-    return np.array(to_numpy(out)) if is_array(out) else out

@@ -8,8 +8,8 @@ import numpy as np
 
 from pybounds.arrays.convert import to_numpy
 from pybounds.arrays.dtypes import is_float
+from pybounds.arrays.nested import leaves
 from pybounds.errors import Refusal
-from pybounds.judge.cases import name_outputs
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.caller import Caller
 from pybounds.probes.repeats import with_rate
@@ -162,7 +162,7 @@ class _Experiments:
 
     def _unwritten(self, changed: Call, fill: str) -> int:
         """How many elements of the outputs changed, if each is just what its memory was filled with."""
-        before, after = (name_outputs(made.out).values() for made in (self.failure.call, changed))
+        before, after = (leaves(made.out) for made in (self.failure.call, changed))
         count = 0
         for one, other in zip(map(to_numpy, before), map(to_numpy, after), strict=False):
             large = (other if fill == "large" else one)[differing(one, other)]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.convert import is_array, to_numpy
+from pybounds.arrays.convert import to_numpy
+from pybounds.arrays.nested import map_leaves
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
@@ -32,18 +33,14 @@ def negative_control(
         raise UsageError(f"relative must be a finite number, not {relative!r}.")
     setup = set_up(spec, inputs, **options)
     name = getattr(kernel, "__name__", type(kernel).__name__)
-    place = np.random.default_rng(setup.seed).random()
+    position = np.random.default_rng(setup.seed).random()
     caught: list[str] = []
 
     def perturb(out: Any) -> Any:
-        if isinstance(out, Mapping):
-            return {key: perturb(part) for key, part in out.items()}
-        if not is_array(out):
-            return out and tuple(map(perturb, out))
         wrong = to_numpy(out).copy()
         if wrong.size:
             with np.errstate(all="ignore"):
-                wrong.flat[int(place * wrong.size)] = float(wrong.flat[int(place * wrong.size)]) * (
+                wrong.flat[int(position * wrong.size)] = float(wrong.flat[int(position * wrong.size)]) * (
                     1 + relative
                 )
         return wrong
@@ -51,7 +48,7 @@ def negative_control(
     def review(trial: Trial) -> Trial:
         if not caught and not failed(trial.report):
             declared = replace(setup, arithmetic=trial.arithmetic)
-            wrong = replace(trial.call, out=perturb(trial.call.out))
+            wrong = replace(trial.call, out=map_leaves(perturb, trial.call.out))
             if failed(assess(declared, trial.stimulus, trial.expected, wrong, explain=False).report):
                 caught.append(trial.stimulus.label)
         return trial

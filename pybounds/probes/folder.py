@@ -1,9 +1,7 @@
-"""A probe run as a folder of files, for a kernel in any language: inputs go out, and outputs come back."""
+"""Judges a folder of probes whose outputs a kernel in any language has written."""
 
 import hashlib
-import json
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,89 +10,30 @@ import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic, declare
 from pybounds.arrays.convert import Array
-from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import Refusal, UsageError
-from pybounds.files.atomic import write_atomically
+from pybounds.files.limits import parse_json
 from pybounds.files.read import read_tensor
 from pybounds.files.source import Source
-from pybounds.graph.serialise import from_graph, to_graph
-from pybounds.judge.cases import gather_outputs, name_outputs
+from pybounds.graph.serialise import from_graph
+from pybounds.judge.cases import gather_outputs
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.schedule import stimuli
-from pybounds.probes.setup import Setup
+from pybounds.judge.work import require_bounded_work
 from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.summary import Summary
-from pybounds.probes.trial import Call, Trial
+from pybounds.probes.trial import Call, Finding, Trial
+from pybounds.running.bands import bits, elements
+from pybounds.running.layouts import Placement
 
-VERSION = 1
+VERSIONS = (1, 2)
+"""The second has guarded buffers. A folder without them is still written as the first."""
 MANIFEST = "manifest.json"
-_KIND = "pybounds cases"
+KIND = "pybounds cases"
 
 
-def write_folder(folder: Path, setup: Setup, name: str, *, suffix: str = ".bin") -> int:
-    """Writes each probe's inputs, then the manifest, and counts the probes. `setup` names a profile."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is not empty. Old outputs there would be taken for new ones.")
-    probes, lines = [], []
-    for number, stimulus in enumerate(filter(lambda each: each.is_plain, stimuli(setup)), 1):
-        place = f"{number:04}-{_plain(stimulus.name)}"
-        expected, _ = setup.expected(stimulus.arrays)
-        graph, arrays = to_graph(expected)
-        (folder / place).mkdir(parents=True)
-        inputs = {
-            key: _write(folder, f"{place}/{_plain(key)}{suffix}", array)
-            for key, array in (arrays | stimulus.arrays).items()
-        }
-        out_dtypes = {} if isinstance(setup.out_dtype, str) else name_outputs(setup.out_dtype)
-        default = setup.out_dtype if isinstance(setup.out_dtype, str) else setup.dtype
-        outputs = {
-            key: {
-                "file": f"{place}/{_plain(key)}{suffix}",
-                "dtype": out_dtypes.get(key, default),
-                "shape": part.shape,
-            }
-            for key, part in name_outputs(expected).items()
-        }
-        about = {key: getattr(stimulus, key) for key in ("name", "suggests", "sizes", "certifies")}
-        probes.append(about | {"folder": place, "inputs": inputs, "outputs": outputs, "spec": graph})
-        shapes = ("x".join(map(str, stimulus.arrays[key].shape)) or "scalar" for key in setup.inputs)
-        lines.append(" ".join([place, *shapes]) + "\n")
-    manifest = {
-        "kind": _KIND,
-        "version": VERSION,
-        "op": name,
-        "arithmetic": setup.arithmetic.to_dict(),
-        "seed": setup.seed,
-        "min_certified": setup.min_certified,
-        "sizes": setup.bindings,
-        "probes": probes,
-    }
-    write_atomically(folder / "manifest.txt", "".join(lines).encode())
-    write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
-    return len(probes)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", name).strip("-.") or "x"
-
-
-def _digest(array: Array) -> str:
+def digest(array: Array) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()
-
-
-def _write(folder: Path, file: str, array: Array) -> dict[str, Any]:
-    dense = np.array(array, order="C")
-    if file.endswith(".npy"):
-        # NumPy has no name for bfloat16 or FP8, so those are saved as their bits.
-        np.save(
-            folder / file,
-            dense if dense.dtype.type.__module__ == "numpy" else dense.view(f"u{dense.itemsize}"),
-        )
-    else:
-        dense.view(f"u{dense.itemsize}").astype(f"<u{dense.itemsize}", copy=False).tofile(folder / file)
-    return {"file": file, "dtype": dtype_name(dense.dtype), "shape": dense.shape, "sha256": _digest(dense)}
 
 
 def is_probe_folder(folder: Path) -> bool:
@@ -102,16 +41,16 @@ def is_probe_folder(folder: Path) -> bool:
     manifest = folder / MANIFEST
     if (folder / "manifest.txt").is_file() and any(folder.glob("0001-*")):
         return True
-    return manifest.is_file() and _KIND.encode() in manifest.read_bytes()[:200]
+    return manifest.is_file() and KIND.encode() in manifest.read_bytes()[:200]
 
 
 def judge_folder(folder: Path, overrides: Arithmetic, min_certified: float | None = None) -> Report:
     """The outputs that were handed back, as one probe run. A missing one fails it."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] != VERSION:
+        manifest = parse_json((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+        if manifest["version"] not in VERSIONS:
             raise UsageError(
-                f"{folder / MANIFEST} has version {manifest['version']}; this pybounds reads {VERSION}."
+                f"{folder / MANIFEST} has version {manifest['version']}; this pybounds reads 1 and 2."
             )
         arithmetic = declare(None, manifest["arithmetic"]).overridden(overrides)
         summary = Summary(
@@ -147,29 +86,75 @@ def _inside(folder: Path, file: str) -> Path:
     return folder / file
 
 
-def _read(folder: Path, entry: Mapping[str, Any]) -> Array:
-    path = _inside(folder, entry["file"])
+def _read(folder: Path, entry: Mapping[str, Any], file: str, *, unchanged: bool) -> Array:
+    """A dense array, or a whole guarded buffer."""
+    path = _inside(folder, file)
     # An offset makes it raw, whatever its first bytes happen to be.
     offset = None if path.suffix == ".npy" else 0
-    array = read_tensor(Source(path, None, entry["dtype"], tuple(entry["shape"]), offset)).array
-    if entry.get("sha256") not in (None, _digest(array)):
+    shape = (entry["length"],) if "offset" in entry else tuple(entry["shape"])
+    array = read_tensor(Source(path, None, entry["dtype"], shape, offset)).array
+    if unchanged and entry.get("sha256") not in (None, digest(array)):
         raise UsageError(f"The input {path} has changed since it was written.")
     return array
+
+
+def _elements(buffer: Array, entry: Mapping[str, Any]) -> Array:
+    if "offset" not in entry:
+        return buffer
+    try:
+        return Placement(tuple(entry["strides"]), entry["offset"]).view(buffer, entry["shape"])
+    except ValueError:
+        raise UsageError(f"The offset and strides of {entry['file']} lead outside it.") from None
+
+
+def _stray_write(folder: Path, key: str, entry: Mapping[str, Any], buffer: Array) -> str | None:
+    """Compares an output's buffer with what it held at first, and an input's with the one handed back."""
+    if "offset" not in entry:
+        return None
+    if "initial" in entry:
+        differs = bits(buffer) != bits(_read(folder, entry, entry["initial"], unchanged=True))
+    else:
+        file = Path(entry["file"])
+        if not _inside(folder, after := str(file.with_suffix(f".after{file.suffix}"))).is_file():
+            return None
+        differs = bits(buffer) != bits(_read(folder, entry, after, unchanged=False))
+        if _elements(differs, entry).any():
+            return f"the kernel changed its input {key} in place"
+    _elements(differs, entry)[...] = False
+    if not (hit := np.flatnonzero(differs)).size:
+        return None
+    side = (
+        "before its start"
+        if hit[0] < entry["offset"]
+        else "past its end"
+        if "initial" in entry
+        else "beside it"
+    )
+    return f"the kernel wrote outside {key}: {elements(hit.size)} {side}"
 
 
 def _trial(
     folder: Path, probe: Mapping[str, Any], arithmetic: Arithmetic, min_certified: float, seed: Any
 ) -> Trial:
-    inputs, outputs = (
-        {key: _read(folder, entry) for key, entry in probe[part].items()} for part in ("inputs", "outputs")
-    )
+    arrays: dict[str, dict[str, Array]] = {"inputs": {}, "outputs": {}}
+    stored, stray = [], None
+    for part, found in arrays.items():
+        for key, entry in probe[part].items():
+            stored.append(buffer := _read(folder, entry, entry["file"], unchanged=part == "inputs"))
+            found[key], stray = _elements(buffer, entry), stray or _stray_write(folder, key, entry, buffer)
+    inputs = arrays["inputs"]
     stimulus = Stimulus(
         probe["name"], probe["suggests"], probe["sizes"], inputs, certifies=probe["certifies"]
     )
     expected = from_graph(probe["spec"], inputs)
-    out = gather_outputs(outputs, expected)
+    require_bounded_work(expected, stored, str(folder / probe["folder"]))
+    out = gather_outputs(arrays["outputs"], expected)
     statuses: dict[str, Array] = {}
-    report = judge(out, expected, arithmetic, min_certified=min_certified, statuses=statuses)
+    if stray:
+        report = Report(verdict=Verdict.MISMATCH, message=stray, worst_ratio=math.inf)
+    else:
+        report = judge(out, expected, arithmetic, min_certified=min_certified, statuses=statuses)
     report.name = probe["folder"]
     report.details |= {"probe": stimulus.name, "sizes": stimulus.sizes, "seed": seed}
-    return Trial(stimulus, expected, Call(out), report, arithmetic, statuses)
+    finding = Finding(Verdict.MISMATCH, stray) if stray else None
+    return Trial(stimulus, expected, Call(out, finding), report, arithmetic, statuses)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.arrays.dtypes import is_float
+from pybounds.arrays.nested import named_leaves
 from pybounds.errors import UsageError
-from pybounds.judge.cases import name_outputs
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.plan import Planner
 from pybounds.probes.schedule import smallest
@@ -22,25 +21,33 @@ from pybounds.probes.trial import Trial, differing
 _CALLS_PER_SIZE = 4
 
 
-def check_invariance(session: Session) -> None:
-    """A whole batch is judged as any probe is. Its rows are then called again in other company."""
-    setup = session.setup
+def batches(setup: Setup) -> Iterator[Stimulus]:
+    """Each is judged as any probe is, and then goes to `compare_rows`."""
     for name in setup.invariant:
         for others in _settings(setup, name):
-            legal = [size for size in setup.legal(name) if size and setup.allows(others | {name: size})]
-            # To declare invariance is to allow some other size, and a row alone is the least that can be.
-            legal = legal if len(legal) > 1 else sorted({1, *legal})
-            ordinary = Planner(setup, others | {name: legal[-1]}).ordinary()
-            for stimulus, kind in (
-                (ordinary, ""),
-                (_cancelling(setup, ordinary, name), " on sums that cancel"),
-            ):
-                if session.stopped:
-                    return
-                whole = replace(
-                    stimulus, name=f"invariance in {name}{kind}", suggests="batch variance", certifies=False
-                )
-                session.offer(whole, partial(_compared, session, name, legal))
+            ordinary = Planner(setup, others | {name: _legal(setup, name, others)[-1]}).ordinary()
+            ordinary = replace(ordinary, suggests="batch variance", certifies=False, invariant=name)
+            yield replace(ordinary, name=f"invariance in {name}")
+            yield replace(
+                _cancelling(setup, ordinary, name), name=f"invariance in {name} of sums that cancel"
+            )
+
+
+def compare_rows(session: Session, whole: Trial) -> Trial:
+    """Fails a batch that has passed if its rows have other bits in other company."""
+    name, sizes = whole.stimulus.invariant, whole.stimulus.sizes
+    if not name:
+        return whole
+    legal = [*(size for size in _legal(session.setup, name, sizes) if size < sizes[name]), sizes[name]]
+    message = next(filter(None, _Batch(session, name, legal, whole).differences()), None)
+    return whole.failing(Verdict.MISMATCH, f"not invariant in {name}: {message}") if message else whole
+
+
+def _legal(setup: Setup, name: str, others: Binding) -> list[int]:
+    legal = [size for size in setup.legal(name) if size]
+    legal = [size for size in legal if setup.allows(others | {name: size})] if setup.listed else legal
+    # To declare invariance is to allow some other size, and a row alone is the least that can be.
+    return legal if len(legal) > 1 else sorted({1, *legal})
 
 
 def _settings(setup: Setup, name: str) -> list[Binding]:
@@ -78,11 +85,6 @@ def _cancelling(setup: Setup, ordinary: Stimulus, name: str) -> Stimulus:
     return replace(ordinary, arrays=arrays)
 
 
-def _compared(session: Session, name: str, legal: Sequence[int], whole: Trial) -> Trial:
-    message = next(filter(None, _Batch(session, name, legal, whole).differences()), None)
-    return whole.failing(Verdict.MISMATCH, f"not invariant in {name}: {message}") if message else whole
-
-
 class _Batch:
     def __init__(self, session: Session, name: str, legal: Sequence[int], whole: Trial) -> None:
         self.session, self.setup, self.name, self.legal, self.whole = (
@@ -99,7 +101,7 @@ class _Batch:
     def _output_axes(self) -> dict[str, int]:
         """For each output that has a row for each of the batch, the axis of those."""
         longer = self.setup.placeholders(self.whole.stimulus.sizes | {self.name: self.size - 1 or 2})
-        before, after = name_outputs(self.whole.expected), name_outputs(self.setup.expected(longer)[0])
+        before, after = named_leaves(self.whole.expected), named_leaves(self.setup.expected(longer)[0])
         axes = {}
         for key in before:
             shapes = enumerate(zip(before[key].shape, after[key].shape, strict=False))
@@ -112,7 +114,7 @@ class _Batch:
 
     def _by_output(self, out: object, expected: object) -> dict[str, Array]:
         """Those outputs, under the spec's names, with the batch first."""
-        found, wanted = name_outputs(out), name_outputs(expected)
+        found, wanted = named_leaves(out), named_leaves(expected)
         found = found if wanted.keys() <= found.keys() else dict(zip(wanted, found.values(), strict=False))
         return {key: np.moveaxis(to_numpy(found[key]), axis, 0) for key, axis in self.axes.items()}
 

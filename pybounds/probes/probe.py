@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from pybounds.arithmetic.profiles import profile_of
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.invariance import check_invariance
+from pybounds.probes.invariance import batches, compare_rows
 from pybounds.probes.replay import default_folder, save_failure
 from pybounds.probes.schedule import stimuli
 from pybounds.probes.session import Session
@@ -44,8 +46,8 @@ def probe(
 
     Each input is a shape or an `Input`. `sizes` binds named dimensions, and `tiles` and `vector` add the
     sizes at their edges. `layout` is the default for every input, and `repeats` is how often one input is
-    run. A failure is saved as a case file, in the folder `save` if one is named. The other options are
-    those of `compare`. Raises `Refusal` if no fresh theorem gives a bound.
+    run. A failure is saved as a case file, in the folder `save` if one is named. docs/checking.md has the
+    other options. Raises `Refusal` if no fresh theorem gives a bound.
     """
     if not callable(kernel):
         raise UsageError("probe takes the kernel itself. To judge an output that you have, use compare.")
@@ -84,12 +86,11 @@ def run(
     except Absent as absent:
         return Report(verdict=Verdict.NOT_RUN, name=name, message=str(absent))
     session = Session(kernel, setup, framework, explain, least_calls, admits, review)
-    for stimulus in (plan or stimuli)(setup):
-        session.offer(stimulus)
+    for stimulus in plan(setup) if plan else chain(stimuli(setup), batches(setup)):
+        session.offer(stimulus, partial(compare_rows, session))
         if session.stopped:
             break
     if plan is None:
-        check_invariance(session)
         for long in too_long_to_spread(setup):
             session.summary.unavailable[f"far offsets in {long}"] = "the view would touch too many pages"
     summary = session.summary

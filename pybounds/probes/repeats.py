@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pybounds.arrays.convert import is_array, to_numpy
+from pybounds.arrays.nested import leaves, named_leaves
 from pybounds.errors import Refusal, UsageError
-from pybounds.judge.cases import name_outputs
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.caller import Budget, Caller
 from pybounds.probes.stimulus import Stimulus
@@ -47,7 +47,7 @@ class _Loop:
             self._error = Finding(Verdict.ERROR, raised(error))
             return ()
         try:
-            out = name_outputs(outputs(caller.setup, self.launch, self._returned, self.expected)).values()
+            out = named_leaves(outputs(caller.setup, self.launch, self._returned, self.expected)).values()
             return tuple((to_numpy(x) if is_array(x) else np.asarray(x)).tobytes() for x in out)
         except UsageError:
             return ()
@@ -106,7 +106,7 @@ def _distance(one: Call, other: Call) -> float:
     if one.finding or other.finding:
         return math.inf
     try:
-        pairs = zip(name_outputs(one.out).values(), name_outputs(other.out).values(), strict=True)
+        pairs = zip(leaves(one.out), leaves(other.out), strict=True)
         wide = [[np.nan_to_num(to_numpy(x).astype(np.float64), nan=1e300) for x in pair] for pair in pairs]
         return max(float(abs(a - b).max(initial=0)) for a, b in wide)
     except ValueError:  # They differ in number, shape or kind.

@@ -4,20 +4,28 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from pybounds.arrays.convert import is_array, to_numpy
+import numpy as np
+
+from pybounds.arrays.convert import Array, is_array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, numpy_dtype
+from pybounds.arrays.nested import leaves
 from pybounds.errors import UsageError
-from pybounds.judge.cases import SUFFIX, Case, name_outputs, write_case
+from pybounds.judge.cases import SUFFIX, Case, write_case
+from pybounds.probes.plan import Planner
 from pybounds.probes.setup import Setup
 from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Trial, placements
-from pybounds.running.layouts import Placement, poison
+from pybounds.probes.views import with_outputs_filled
+from pybounds.running.launch import Memory
+from pybounds.running.layouts import Placement, far, far_axes, poison
 
 _MOST_SPREAD = 2**12
+_FILLS = {"bands": ("nan", "large"), "allocated": ("nan", "large"), "native": ("", "nan")}
 
 
 def default_folder() -> Path:
@@ -25,7 +33,8 @@ def default_folder() -> Path:
 
 
 def save_failure(folder: Path, kernel_name: str, setup: Setup, trial: Trial) -> Path:
-    case = as_case(setup, trial.stimulus, trial.expected, trial.call.out)
+    timed = trial.stimulus.timed or "intermittent" in trial.report.details
+    case = as_case(setup, replace(trial.stimulus, timed=timed), trial.expected, trial.call.out)
     case.notes["kernel"] = kernel_name
     finding = trial.call.finding and asdict(trial.call.finding)
     if trial.report.message:
@@ -33,7 +42,7 @@ def save_failure(folder: Path, kernel_name: str, setup: Setup, trial: Trial) -> 
         case.notes["finding"] = json.dumps(finding)
     # Named by its content, so that no failure overwrites another.
     digest = hashlib.sha256(json.dumps([case.notes, repr(setup.arithmetic)]).encode())
-    for array in [*case.inputs.values(), *name_outputs(case.out).values()]:
+    for array in [*case.inputs.values(), *leaves(case.out)]:
         digest.update(to_numpy(array).tobytes())
     stem = re.sub(r"[^\w.]+", "-", f"{kernel_name}.{trial.stimulus.name}").strip("-.")[:100]
     path = folder / f"{stem}.{digest.hexdigest()[:8]}{SUFFIX}"
@@ -45,16 +54,27 @@ def save_failure(folder: Path, kernel_name: str, setup: Setup, trial: Trial) -> 
 
 def as_case(setup: Setup, stimulus: Stimulus, expected: Any, out: Any) -> Case:
     laid = placements(setup, stimulus)
-    notes = {
+    notes: dict[str, Any] = {
         "arguments": [{"name": name, "shape": stimulus.arrays[name].shape} for name in setup.inputs],
         "strides": {name: at.strides for name, at in laid.items()},
         "offset": {name: at.offset for name, at in laid.items()},
         "sizes": stimulus.sizes,
         "seed": setup.seed,
     }
+    conditions = {
+        "aliases": stimulus.aliases,
+        "unused": {name: _runs(mask) for name, mask in stimulus.unused.items()},
+        "memory": stimulus.memory != Memory() and {key: getattr(stimulus.memory, key) for key in _FILLS},
+        "earlier": [each.sizes for each in stimulus.earlier],
+        "timed": stimulus.timed,
+        "invariant": stimulus.invariant,
+        "declinable": stimulus.declinable,
+        "cause": stimulus.cause,
+    }
+    notes["conditions"] = {key: value for key, value in conditions.items() if value}
     inputs = {name: stimulus.arrays[name] for name, given in setup.inputs.items() if given.role != "out"}
     text = {key: json.dumps(value) for key, value in notes.items()}
-    usable = out if all(map(is_array, name_outputs(out).values())) else None
+    usable = out if all(map(is_array, leaves(out))) else None
     return Case(
         inputs,
         expected,
@@ -102,6 +122,53 @@ def as_stimulus(case: Case, setup: Setup, name: str) -> Stimulus:
             arrays[key] = poison(shape, numpy_dtype(given.dtype))
     laid = {key: views[old] for key in setup.inputs if (old := source.get(key, key)) in views}
     for key, at in laid.items():
-        if at.extent(arrays[key].shape) > _MOST_SPREAD * (arrays[key].size + 1):
+        shape = arrays[key].shape
+        reserved = any(at == far(shape, axis) for axis in far_axes(shape))
+        if not reserved and at.extent(shape) > _MOST_SPREAD * (arrays[key].size + 1):
             raise UsageError(f"{name}: the strides of {key} spread it over too much memory.")
-    return Stimulus(name, case.notes.get("suggests", "a fault on these inputs"), sizes, arrays, laid)
+    stimulus = Stimulus(name, case.notes.get("suggests", "a fault on these inputs"), sizes, arrays, laid)
+    try:
+        conditions = json.loads(case.notes.get("conditions", "{}"))
+        renamed = {old: key for key, old in source.items()}
+        return _under(conditions, stimulus, replace(setup, arithmetic=case.arithmetic), renamed)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{name}: its conditions are malformed, or do not fit the kernel: {error!r}."
+        ) from None
+
+
+def _under(
+    conditions: Mapping[str, Any], stimulus: Stimulus, setup: Setup, renamed: Mapping[str, str]
+) -> Stimulus:
+    """With the rest of what made the probe fail. The values of earlier calls are drawn afresh."""
+    fills = conditions.get("memory", {})
+    earlier = [setup.bindings[0] | sizes for sizes in conditions.get("earlier", ())[:3]]
+    invariant = conditions.get("invariant", "")
+    if any(fill not in _FILLS[key] for key, fill in fills.items()) or invariant not in ("", *stimulus.sizes):
+        raise ValueError("an unknown fill or dimension")
+    memory, other_values = Memory(**fills), replace(setup, seed=setup.seed + 1)
+    return replace(
+        with_outputs_filled(setup, stimulus, memory.allocated),
+        aliases={renamed[one]: renamed[other] for one, other in conditions.get("aliases", {}).items()},
+        unused={
+            renamed[key]: _mask(runs, stimulus.arrays[renamed[key]].shape)
+            for key, runs in conditions.get("unused", {}).items()
+        },
+        memory=memory,
+        earlier=tuple(Planner(other_values, sizes).ordinary() for sizes in earlier if setup.allows(sizes)),
+        timed=bool(conditions.get("timed")),
+        invariant=invariant,
+        declinable=bool(conditions.get("declinable")),
+        cause=str(conditions.get("cause", "")),
+    )
+
+
+def _runs(mask: Array) -> list[int]:
+    """The flat indices at which a mask turns on or off."""
+    return list(map(int, np.flatnonzero(np.diff(mask.ravel(), prepend=False))))
+
+
+def _mask(runs: list[int], shape: tuple[int, ...]) -> Array:
+    turns = np.zeros(shape, bool)
+    turns.flat[runs] = True
+    return np.logical_xor.accumulate(turns.ravel()).reshape(shape)

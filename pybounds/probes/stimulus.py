@@ -34,6 +34,8 @@ class Stimulus:
     """Calls that come first. Those of the same sizes use the same buffers, which are refilled in place."""
     timed: bool = False
     """It is repeated, in turn with the earlier ones, for as long as the budget for races lasts."""
+    invariant: str = ""
+    """The dimension along which its rows are called again in other company, and compared by bits."""
     cause: str = ""
     """What to say if it fails and `plain` passes. `{names}` stands for the arguments at fault."""
 

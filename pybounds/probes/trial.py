@@ -11,8 +11,8 @@ import numpy as np
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.convert import Array, is_array, native, shares_memory, snapshot, to_numpy
 from pybounds.arrays.dtypes import dtype_name
+from pybounds.arrays.nested import leaves, map_leaves, named_leaves
 from pybounds.errors import UsageError
-from pybounds.judge.cases import name_outputs
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
@@ -135,7 +135,7 @@ def outputs(setup: Setup, arguments: Launch, returned: Any, expected: Any) -> An
     wanted = sum(part is not None for part in described)
     found = buffers
     if len(buffers) < wanted:
-        parts = [part for part in name_outputs(returned).values() if is_array(part)]
+        parts = [part for part in leaves(returned) if is_array(part)]
         missing = [b for b in buffers if not any(shares_memory(native(b), native(part)) for part in parts)]
         if not missing:
             return returned
@@ -146,19 +146,22 @@ def outputs(setup: Setup, arguments: Launch, returned: Any, expected: Any) -> An
 
 
 def _copied(out: Any) -> Any:
-    if isinstance(out, Mapping):
-        return {key: _copied(part) for key, part in out.items()}
-    if isinstance(out, tuple | list):
-        parts = tuple(map(_copied, out))
-        return type(out)(*parts) if hasattr(out, "_fields") else parts
-    return (
-        snapshot(native(out)) if is_array(out) else np.asarray(out) if isinstance(out, int | float) else out
-    )
+    def copy(leaf: Any) -> Any:
+        return (
+            snapshot(native(leaf))
+            if is_array(leaf)
+            else np.asarray(leaf)
+            if isinstance(leaf, int | float)
+            else leaf
+        )
+
+    copied = map_leaves(copy, out)
+    return type(out)(*copied) if hasattr(out, "_fields") else copied
 
 
 def same_bits(first: Any, second: Any) -> bool:
     """Whether two calls' outputs agree bit for bit. One NaN is as good as another."""
-    ones, others = name_outputs(first), name_outputs(second)
+    ones, others = named_leaves(first), named_leaves(second)
     if ones.keys() != others.keys() or not all(map(is_array, [*ones.values(), *others.values()])):
         return False
     return all(
@@ -199,10 +202,10 @@ def assess(setup: Setup, stimulus: Stimulus, expected: Any, made: Call, *, expla
 
 
 def _wrong_dtype(setup: Setup, out: Any, expected: Any) -> Finding | None:
-    declared = {} if isinstance(setup.out_dtype, str) else name_outputs(setup.out_dtype)
+    declared = {} if isinstance(setup.out_dtype, str) else named_leaves(setup.out_dtype)
     of_buffers = {given.dtype for given in setup.inputs.values() if given.is_output}
-    described = name_outputs(expected)
-    for name, array in name_outputs(out).items():
+    described = named_leaves(expected)
+    for name, array in named_leaves(out).items():
         wanted = declared.get(name) or (setup.out_dtype if isinstance(setup.out_dtype, str) else None)
         # A spec that ends in a conversion has named its own type.
         converts = name in described and described[name].op in ("cast", "quantize")

@@ -15,7 +15,7 @@ from pybounds.running.layouts import poison
 ALIGNMENT = 512
 """In bytes, that of PyTorch's CUDA allocator. Every band is a multiple of it."""
 
-_LEAST, _MOST = 2**14, 2**20
+_LEAST = 2**14
 _TILE_ROWS = 128
 
 
@@ -31,13 +31,15 @@ class Bands:
     """More blocks of `ALIGNMENT` bytes before the buffer, to give it another address."""
     leading: bool = True
     """False for a kernel that insists on a storage offset of zero."""
+    most: int = 2**20
+    """The most bytes in one band."""
 
     def lengths(self, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
         """In elements. The band after has room for a whole tile of rows, and the one before for two rows."""
         steps = sorted(stride for size, stride in zip(shape, strides, strict=True) if size > 1)
         row = itemsize * (steps[1] if len(steps) > 1 else max(shape, default=1) if len(shape) > 1 else 1)
         before, after = (
-            -(-min(max(wanted, least), _MOST) // ALIGNMENT) * ALIGNMENT
+            -(-min(max(wanted, least), self.most) // ALIGNMENT) * ALIGNMENT
             for wanted, least in ((2 * row, _LEAST), (_TILE_ROWS * row, 4 * _LEAST))
         )
         return self.leading * (before + self.shift * ALIGNMENT) // itemsize, after // itemsize

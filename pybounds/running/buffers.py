@@ -57,6 +57,10 @@ class Guarded(Argument):
             self.given = flat.as_strided(shape, whole.strides, whole.offset)
             self._host = to_numpy(flat) if flat.device.type == "cpu" else None
 
+    def image(self) -> tuple[Array, Placement]:
+        """All of its memory, bands included, and where the elements lie in that."""
+        return to_numpy(self._flat), self._whole
+
     def _on_device(self) -> Any:
         """The elements, but for those that a stride of 0 repeats. `.data` has a version count of its own."""
         shape = [size if stride else min(size, 1) for size, stride in self._axes()]
