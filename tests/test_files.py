@@ -239,7 +239,12 @@ def test_a_folder_of_probes_goes_out_and_comes_back(kind, command):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 @pytest.mark.parametrize(
-    ("flags", "status", "words"), [([], 0, "1 pass"), (["-DDROP_TAIL"], 1, "last 16 of its")]
+    ("flags", "status", "words"),
+    [
+        ([], 0, "1 pass"),
+        (["-DDROP_TAIL"], 1, "last 16 of its"),
+        (["-DWHOLE_TILES"], 1, "4 elements past its end"),
+    ],
 )
 def test_the_c_example(flags, status, words):
     script = Path(__file__).parents[1] / "examples" / "c" / "run.sh"

@@ -75,10 +75,10 @@ class Kernels:
 
     def _by_torch(self, inputs: list[Any], upstream: list[Any]) -> tuple[list[Any], bool]:
         torch = self.framework.module
-        leaves = {place: inputs[place].detach().requires_grad_() for place in real_places(self.inputs)}
+        leaves = {index: inputs[index].detach().requires_grad_() for index in real_places(self.inputs)}
         with torch.enable_grad():
             # A clone is no leaf, so the kernel may work in place.
-            given = [leaves[place].clone() if place in leaves else x for place, x in enumerate(inputs)]
+            given = [leaves[index].clone() if index in leaves else x for index, x in enumerate(inputs)]
             outputs = [y for y in named_leaves(self._forward(*given)).values() if y.is_floating_point()]
         pairs = [(y, grad) for y, grad in zip(outputs, upstream, strict=True) if y.requires_grad]
         if not pairs:
@@ -90,25 +90,25 @@ class Kernels:
                 lambda grads: strided.extend(g is not None and not g.is_contiguous() for g in grads)
             )
         found = torch.autograd.grad(outputs, list(leaves.values()), upstream, materialize_grads=True)
-        by_place = dict(zip(leaves, found, strict=True))
-        return [by_place.get(place) for place in range(len(inputs))], any(strided)
+        by_index = dict(zip(leaves, found, strict=True))
+        return [by_index.get(index) for index in range(len(inputs))], any(strided)
 
     def _by_jax(self, inputs: list[Any], upstream: list[Any]) -> list[Any]:
         places = real_places(self.inputs)
 
         def forward(*varied: Any) -> list[Any]:
-            by_place = dict(zip(places, varied, strict=True))
-            outputs = named_leaves(self._forward(*(by_place.get(place, x) for place, x in enumerate(inputs))))
+            by_index = dict(zip(places, varied, strict=True))
+            outputs = named_leaves(self._forward(*(by_index.get(index, x) for index, x in enumerate(inputs))))
             return [y for y in outputs.values() if is_float(dtype_name(y.dtype))]
 
-        _, pull_back = self.framework.module.vjp(forward, *(inputs[place] for place in places))
-        by_place = dict(zip(places, pull_back(upstream), strict=True))
-        return [by_place.get(place) for place in range(len(inputs))]
+        _, pull_back = self.framework.module.vjp(forward, *(inputs[index] for index in places))
+        by_index = dict(zip(places, pull_back(upstream), strict=True))
+        return [by_index.get(index) for index in range(len(inputs))]
 
 
 def real_places(inputs: Sequence[Any]) -> list[int]:
     """The inputs that have a gradient."""
-    return [place for place, x in enumerate(inputs) if is_array(x) and is_float(dtype_name(x.dtype))]
+    return [index for index, x in enumerate(inputs) if is_array(x) and is_float(dtype_name(x.dtype))]
 
 
 def _kernel_nodes(outputs: Sequence[Any], torch: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """Everything that is declared about a kernel, checked; and the problem that it poses at given sizes."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic, declare
-from pybounds.arrays.convert import Array, is_array, to_numpy
+from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float, numpy_dtype
 from pybounds.arrays.target import kernel_device
 from pybounds.errors import Refusal, UsageError
@@ -18,6 +17,7 @@ from pybounds.graph.serialise import descriptions
 from pybounds.judge.compare import checked_share
 from pybounds.probes.indices import draw_indices
 from pybounds.probes.inputs import Input, is_size
+from pybounds.probes.options import Example, argument_names, dtype_names, examples_of, flag, words_of
 from pybounds.probes.sizes import Between, Binding, by_name, listed, requested, split_ranges
 from pybounds.running.layouts import Placement, like, placement
 
@@ -25,14 +25,6 @@ FRAMEWORKS = ("numpy", "torch", "jax")
 SPECIALS = ("require", "report", "skip")
 
 _BUILD = "Build it from pybounds' ops, or wrap a PyTorch reference in pybounds.from_torch."
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    """The caller's own value for an input, and its strides."""
-
-    array: Array
-    at: Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +189,7 @@ def set_up(
             next(own, "float32") if dtype is None and all(x.dtype for x in given) else dtype or "float32"
         )
     )
-    out_dtype = _names(out_dtype)
+    out_dtype = dtype_names(out_dtype)
     buffer_dtype = out_dtype if isinstance(out_dtype, str) else dtype
     given = [
         replace(
@@ -211,8 +203,8 @@ def set_up(
     ]
     names = list(dict.fromkeys(size for x in given for size in x.shape if isinstance(size, str)))
     tiled, vectors = by_name("tiles", tiles, names, least=1), by_name("vector", vector, names, least=1)
-    named = dict(zip(_argument_names(spec, inputs, given), given, strict=True))
-    if stray := [name for name in _words("invariant", invariant) if name not in names]:
+    named = dict(zip(argument_names(spec, inputs, given), given, strict=True))
+    if stray := [name for name in words_of("invariant", invariant) if name not in names]:
         raise UsageError(f"invariant= names {stray[0]!r}, which is no named dimension of the inputs.")
     sizes, ranges = split_ranges(sizes, names)
     if isinstance(sizes, list | tuple):
@@ -235,72 +227,15 @@ def set_up(
         min_certified=checked_share(min_certified),
         arithmetic=declare(arithmetic, keywords),
         listed=others,
-        examples=_examples(example, named, bindings[0]),
+        examples=examples_of(example, named, bindings[0]),
         specials=specials,
-        keep_going=_flag("keep_going", keep_going),
-        skip=_words("skip", skip),
-        only=_words("only", only),
+        keep_going=flag("keep_going", keep_going),
+        skip=words_of("skip", skip),
+        only=words_of("only", only),
         max_resolution=None if max_resolution is None else float(max_resolution),
         ranges=ranges,
-        invariant=_words("invariant", invariant),
-        poison_unused=_flag("poison_unused", poison_unused),
-        shrink=_flag("shrink", shrink),
+        invariant=words_of("invariant", invariant),
+        poison_unused=flag("poison_unused", poison_unused),
+        shrink=flag("shrink", shrink),
         repeat_seconds=None if repeat_seconds is None else float(repeat_seconds),
     )
-
-
-def _flag(keyword: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise UsageError(f"{keyword} is True or False, not {value!r}.")
-    return value
-
-
-def _words(keyword: str, given: Any) -> tuple[str, ...]:
-    words = (given,) if isinstance(given, str) else () if given is None else given
-    if not isinstance(words, list | tuple | set | frozenset) or not all(isinstance(w, str) for w in words):
-        raise UsageError(f"{keyword} is a name or a list of names, not {given!r}.")
-    return tuple(sorted(set(words)))
-
-
-def _examples(given: Any, inputs: Mapping[str, Input], sizes: Binding) -> dict[str, Example]:
-    if given is None:
-        return {}
-    if isinstance(given, list | tuple) and len(given) == len(inputs):
-        given = dict(zip(inputs, given, strict=True))
-    if not isinstance(given, Mapping) or given.keys() - inputs.keys():
-        raise UsageError(f"example has an array or None for each of {', '.join(inputs)}.")
-    examples = {}
-    for name, array in given.items():
-        if array is None:
-            continue
-        dtype, shape = inputs[name].dtype, inputs[name].bound_shape(sizes)
-        if not is_array(array) or (dtype_name(array.dtype), tuple(array.shape)) != (dtype, shape):
-            raise UsageError(f"The example of {name} must be a {dtype} array of shape {shape}.")
-        examples[name] = Example(to_numpy(array).copy(), Placement.of(array))
-    return examples
-
-
-def _names(dtypes: Any) -> Any:
-    if isinstance(dtypes, Mapping):
-        return {key: _names(dtype) for key, dtype in dtypes.items()}
-    if isinstance(dtypes, tuple | list):
-        return tuple(map(_names, dtypes))
-    return None if dtypes is None else dtype_name(numpy_dtype(dtypes))
-
-
-def _argument_names(spec: Callable[..., Any], inputs: Any, given: Sequence[Input]) -> list[str]:
-    """The spec's own names for its parameters, where it has them. A case file keeps `out` for itself."""
-    read = [place for place, x in enumerate(given) if x.role != "out"]
-    try:
-        signature = inspect.signature(spec)
-    except (TypeError, ValueError):
-        bound = {}
-    else:
-        try:
-            bound = {place: name for name, place in signature.bind(*read).arguments.items() if place in read}
-        except TypeError as error:
-            raise UsageError(f"The spec cannot take {len(read)} inputs: {error}.") from None
-    if isinstance(inputs, Mapping):
-        bound = dict(enumerate(map(str, inputs)))
-    names = [bound.get(place, "out") for place in range(len(given))]
-    return [f"arg{place}" if name.partition(".")[0] == "out" else name for place, name in enumerate(names)]

@@ -115,8 +115,8 @@ def edges(
         twice = [2 * tile + step for tile in tiles.get(name, ()) for step in (0, 1)]
         sweeps[name] = sorted({1, *around, *twice} - {0})
         yield from (base | {name: size} for size in [*sweeps[name], 0])
-    for place in range(max(map(len, sweeps.values()), default=0)):
-        yield base | {name: sweep[min(place, len(sweep) - 1)] for name, sweep in sweeps.items()}
+    for index in range(max(map(len, sweeps.values()), default=0)):
+        yield base | {name: sweep[min(index, len(sweep) - 1)] for name, sweep in sweeps.items()}
 
 
 def rungs(legal: Sequence[int], rng: np.random.Generator) -> list[int]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pybounds.arrays.dtypes import is_float
+from pybounds.probes.inputs import Input
 from pybounds.probes.setup import Setup
 from pybounds.probes.stimulus import Stimulus
 from pybounds.running.bands import filler
@@ -20,6 +21,10 @@ def _movable(setup: Setup) -> list[str]:
     if setup.framework == "jax":
         return []
     return [name for name, given in setup.inputs.items() if given.layout == "any" and given.shape]
+
+
+def _is_shareable(given: Input) -> bool:
+    return given.is_free and given.role == "in" and (is_float(given.dtype) or given.dtype == "bool")
 
 
 def strided(setup: Setup, sharp: Stimulus, ordinary: Stimulus) -> Iterator[Stimulus]:
@@ -42,9 +47,8 @@ def strided(setup: Setup, sharp: Stimulus, ordinary: Stimulus) -> Iterator[Stimu
 def broadcasts(setup: Setup, ordinary: Stimulus) -> Iterator[Stimulus]:
     """Stride 0 along each axis. Every other input has it, since a shortcut may be right when all do."""
     arrays = ordinary.arrays
-    names = [
-        name for name in _movable(setup) if setup.inputs[name].is_free and setup.inputs[name].role == "in"
-    ]
+    # Indices are left alone: a kernel may count on their being distinct, or in order.
+    names = [name for name in _movable(setup) if _is_shareable(setup.inputs[name])]
     for axis in range(max((arrays[name].ndim for name in names), default=0)):
         long = [name for name in names if arrays[name].ndim > axis and arrays[name].shape[axis] > 1]
         for group in filter(None, (long[::2], long[1::2])):
@@ -66,7 +70,7 @@ def aliased(setup: Setup, ordinary: Stimulus) -> Iterator[Stimulus]:
     kinds = {
         name: (ordinary.arrays[name].shape, given.dtype, given.range)
         for name in _movable(setup)
-        if (given := setup.inputs[name]).is_free and given.role == "in" and is_float(given.dtype)
+        if _is_shareable(given := setup.inputs[name])
     }
     pairs = (
         (first, second) for first, second in itertools.combinations(kinds, 2) if kinds[first] == kinds[second]

@@ -1,8 +1,10 @@
 """Poisons and guards the memory that a kernel allocates for itself."""
 
 import ctypes
+import itertools
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -128,8 +130,13 @@ def _plain_dtype(made: Any) -> np.dtype[Any] | None:
 
 
 def _asked_by_kernel() -> bool:
-    """Whether the code that is looking a factory up belongs to no framework."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    """Whether the code that is looking a factory up belongs to no framework, and is not being compiled."""
+    frame = sys._getframe(2)
+    if frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        return False
+    callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(frame))
+    inside = itertools.takewhile(lambda module: not module.startswith("pybounds.running."), callers)
+    return not any(module.startswith("torch._dynamo") for module in inside)
 
 
 def _intercepting(name: str, factory: Callable[..., Any]) -> Callable[..., Any]:
