@@ -151,10 +151,10 @@ def workspace_not_cleared_when_the_shape_shrinks(faulty, rng):
 
 
 @in_numpy(
-    "Sizes", pb.softmax, [(4, "S")], r"from S = (129|257|513), passes", sizes={"S": [64, 1024]}, tiles=32
+    "Sizes", pb.softmax, [(4, "S")], r"from S = (65|129|257), passes", sizes={"S": [24, 500]}, tiles=8
 )
 def wrong_in_a_band_above_a_power_of_two(faulty, rng):
-    power = 2 ** int(rng.integers(7, 10))
+    power = 2 ** int(rng.integers(6, 9))
     band = range(power + 1, power + int(rng.integers(2, power // 2)))
 
     def kernel(x):
