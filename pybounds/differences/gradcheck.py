@@ -22,8 +22,8 @@ from pybounds.judge.compare import checked_share, judge
 from pybounds.judge.report import Later, Report, combine
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.setup import call_spec
-from pybounds.rules.operands import checked_integers
 from pybounds.probes.trial import same_bits
+from pybounds.rules.operands import checked_integers
 from pybounds.running.layouts import placement
 
 _LAYOUTS = {

@@ -150,9 +150,7 @@ def workspace_not_cleared_when_the_shape_shrinks(faulty, rng):
     return kernel
 
 
-@in_numpy(
-    "Sizes", pb.softmax, [(4, "S")], r"from S = (65|129|257), passes", sizes={"S": [24, 500]}, tiles=8
-)
+@in_numpy("Sizes", pb.softmax, [(4, "S")], r"from S = (65|129|257), passes", sizes={"S": [24, 500]}, tiles=8)
 def wrong_in_a_band_above_a_power_of_two(faulty, rng):
     power = 2 ** int(rng.integers(6, 9))
     band = range(power + 1, power + int(rng.integers(2, power // 2)))
