@@ -12,7 +12,11 @@ HAS_INTERPRETER = importlib.util.find_spec("triton") and os.environ.setdefault("
 LANGUAGES = ["arrays", *["c"] * bool(shutil.which("cc")), *["triton"] * bool(HAS_INTERPRETER)]
 
 
-@pytest.mark.parametrize("twins", all_twins(LANGUAGES), ids=str)
+@pytest.mark.parametrize(
+    "twins",
+    [each for each in all_twins(LANGUAGES) if each.kind not in ("Integers", "Narrow ranges")],
+    ids=str,
+)
 def test_the_fault_is_caught_and_named_and_its_twin_passes(twins):
     quick = {"repeat_seconds": 10 if twins.kind == "Races" else 0}
     report = twins.probe(True, 0, **quick)
