@@ -16,7 +16,7 @@ def seeded():
 
 
 def verdict(*arguments, **options):
-    return pb.opcheck(*arguments, raise_exception=False, **options).verdict
+    return pb.opcheck(*arguments, raise_exception=False, shrink=False, repeat_seconds=0, **options).verdict
 
 
 def scaled(x, weight, factor=2.0):
