@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,15 +12,16 @@ from pybounds.arithmetic.formats import Format, get_format
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
+from pybounds.arrays.target import kernel_device
 from pybounds.gradients.vjp import Vjp
-from pybounds.graph.description import Description
+from pybounds.graph.description import Description, describe
 from pybounds.graph.evaluator import Evaluation, Step
 from pybounds.graph.serialise import descriptions
 from pybounds.probes import aimed, generic, ops  # noqa: F401
 from pybounds.probes.effort import Effort
 from pybounds.probes.families import DOMAINS, FAMILIES, Probe, Site
 from pybounds.probes.integers import Integers
-from pybounds.probes.setup import Setup
+from pybounds.probes.setup import Setup, call_spec
 from pybounds.probes.sizes import Binding
 from pybounds.probes.solver import Solver
 from pybounds.probes.stimulus import Stimulus as Stimulus
@@ -44,12 +45,12 @@ class Planner:
         self.free = list(free.values())
         self.wiring = forward = Wiring(self.roots, free)
         if isinstance(setup.spec, Vjp):
-            forward = Wiring(
-                descriptions(setup.spec.spec(*list(leaves.values())[: -setup.spec.outputs])), free
-            )
+            forward = Wiring(self._forward(list(leaves.values())), free)
         self.effort = Effort(self.wiring, forward)
         shapes = {name: self.blank[name].shape for name in self.free}
-        self.integers = Integers(forward, {name: setup.inputs[name] for name in self.free}, shapes, self.rng)
+        self.integers = Integers(
+            self._on_integers, {name: setup.inputs[name] for name in self.free}, shapes, self.rng
+        )
         self._steps = {
             id(step.node): step
             for root in self.roots
@@ -114,6 +115,22 @@ class Planner:
 
     def step_name(self, node: Description) -> str:
         return f"{node.op}, step {[id(each) for each in self.effort.steps].index(id(node)) + 1}"
+
+    def _forward(self, leaves: Sequence[Description]) -> list[Description]:
+        """A gradient has its indices built in, so only the forward spec shows what they index."""
+        spec = self.setup.spec
+        if isinstance(spec, Vjp):
+            spec, leaves = spec.spec, leaves[: -spec.outputs]
+        with kernel_device(self.setup.device if self.setup.framework == "torch" else None):
+            return descriptions(call_spec(spec, leaves))
+
+    def _on_integers(self, values: Mapping[str, Array]) -> list[Description]:
+        arrays = self.blank | {
+            name: np.asarray(x).astype(self.blank[name].dtype) for name, x in values.items()
+        }
+        return self._forward(
+            [describe(arrays[name]) for name, x in self.setup.inputs.items() if x.role != "out"]
+        )
 
     @cached_property
     def _direct_sites(self) -> list[Site]:
