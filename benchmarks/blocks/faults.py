@@ -19,8 +19,7 @@ from pybounds.probes.trial import Trial
 
 KINDS = ("tf32", "lost-term", "one-lost-term", "float16-partials")
 _SPLITS = 4
-_LEAST_ROW = 2
-"""A causal mask gives the first query one key, so nothing depends on its projection."""
+_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,7 @@ class Fault:
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         """`a @ b`, faultily. A lost term is lost in every sum; one lost term, in one sum only."""
         rng = np.random.default_rng([self.seed, self.product])
-        row, term, column = (
-            int(rng.integers(low, n)) for low, n in ((_LEAST_ROW, len(a)), (0, len(b)), (0, b.shape[1]))
-        )
+        row, term, column = map(int, rng.integers([*a.shape, b.shape[1]]))
         if self.kind == "tf32":
             return _tf32(a) @ _tf32(b)
         if self.kind == "float16-partials":
@@ -139,10 +136,24 @@ class Problem:
         )
 
     def faults(self, seed: int) -> Iterator[Fault]:
-        counter, shapes = Products(None), (getattr(x, "shape", x) for x in self.arguments()[1])
-        self.kernel(lambda: counter)(*map(torch.ones, shapes))
+        """One of each kind in each product. It is moved if it has no effect, as in padding or behind a mask."""
+        generator = torch.Generator().manual_seed(seed)
+        shapes = [getattr(x, "shape", x) for x in self.arguments()[1]]
+        draws = [[_ordinary(shape, generator) for shape in shapes] for _ in range(_DRAWS)]
+        counter = Products(None)
+        self.kernel(lambda: counter)(*draws[0])
+
+        def outputs(fault: Fault | None, arrays: list[Tensor]) -> Tensor:
+            found = name_outputs(self.kernel(lambda: Products(fault))(*arrays)).values()
+            return torch.cat([x.flatten() for x in found])
+
+        def matters(fault: Fault) -> bool:
+            return any((outputs(fault, x) - outputs(None, x)).abs().max() > 1e-10 for x in draws)
+
         kinds = KINDS if self.block.dtype == "float32" else ("lost-term", "one-lost-term")
-        return (Fault(kind, at, seed) for kind, at in itertools.product(kinds, range(counter.count)))
+        for kind, at in itertools.product(kinds, range(counter.count)):
+            moved = (Fault(kind, at, seed + 1000 * attempt) for attempt in itertools.count())
+            yield next(fault for fault in moved if kind != "one-lost-term" or matters(fault))
 
     def survey(self, seed: int, faults: Sequence[Fault]) -> tuple[pb.Report, dict[Fault, str]]:
         """The report on the correct kernel, and the first probe that catches each fault.
@@ -175,3 +186,8 @@ def _tensor(array: Any, dtype: str) -> Tensor:
 def _outside(out: Tensor, record: Any) -> bool:
     values = to_numpy(out).astype(np.float64)
     return bool(np.any(np.isfinite(values) & ((values < record.low) | (values > record.high))))
+
+
+def _ordinary(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    values = torch.randn(shape, generator=generator, dtype=torch.float64)
+    return values.abs() if len(shape) == 1 else values / max(shape) ** 0.5

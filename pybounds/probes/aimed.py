@@ -36,8 +36,10 @@ class Aim:
 
     probe: Probe
     seed: int
-    turn: int = 0
-    sign: int = 1
+    turn: int
+    sign: int
+    quiet: bool = False
+    """Whether the norms on the way pass the result on from below their epsilon."""
 
     @property
     def name(self) -> str:
@@ -48,12 +50,12 @@ def aims(wiring: Wiring, site: Site, own: Iterable[Probe], quota: int) -> Iterat
     """About `quota` calls for a step, whose op asks for the probes `own`."""
     node, rng, route = site.node, site.rng, wiring.routes.of(site.node)
     flips = (1, -1) if route.has_kink and flow_of(node).role is Role.CONTRACTS else (1,)
-    turns = list(itertools.product(range(route.turns), flips))
+    turns = list(itertools.product(range(len(route.turns())), flips))
     used = 0
     if flow_of(node).summed and node.inputs[0].size:
         for probe in _product_probes(wiring, site, max(1, quota // len(turns) - 1)):
             seed, used = int(rng.integers(2**32)), used + len(turns)
-            yield from (Aim(probe, seed, turn, sign) for turn, sign in turns)
+            yield from (Aim(probe, seed, turn, sign, quiet=True) for turn, sign in turns)
         own = (probe for probe in own if not probe.name.startswith("sparse-b"))
     usable = (probe for probe in own if probe.certifies and probe.values.keys() & site.formats.keys())
     if flow_of(node).role is Role.CONTRACTS and not all(_arrives_exactly(wiring, x) for x in node.inputs):
@@ -89,7 +91,7 @@ def _product_probes(wiring: Wiring, site: Site, most_rounds: int) -> Iterator[Pr
     yield Probe("single-terms", _CUT, sparse | {other: full_precision(rng, site.shape(other))})
 
     route = wiring.routes.of(node)
-    scored = any(flow_of(step).partners and at < 2 for step, at in route.steps)
+    scored = any(flow_of(step).weights or (flow_of(step).partners and at < 2) for step, at in route.steps)
     rounds = min(most_rounds, math.ceil(thinned.length / (_LIVE_BEHIND_SCORES if scored else _LIVE_TERMS)))
     seed = rng.integers(2**32)
     for turn in range(rounds):
@@ -141,7 +143,9 @@ def solve(
     live = feeds.live([node, *(node.inputs[at] for at in targets), *wiring.routes.poles], route.steps)
     off = {name: fit(name, np.zeros(())) for name in feeds.leaves if name not in live}
     kept = {name: values for name, values in given.items() if name not in own}
-    solver = Solver(wiring, rng, fit, off | kept, seed=aim.seed, turn=aim.turn)
+    solver = Solver(
+        wiring, rng, fit, off | kept, seed=aim.seed, turn=route.turns()[aim.turn], quiet=aim.quiet
+    )
 
     if flow_of(node).role is Role.CONTRACTS and aim.probe.rest == "exact":
         _deliver_linear(solver, node, targets, aim.sign)
@@ -167,14 +171,15 @@ def _deliver_linear(solver: Solver, node: Description, targets: Mapping[int, Arr
     scaled = weight if weight in factors else factors[0]
     for at in factors:
         if at != scaled:
-            steering.deliver_scaled(solver, node.inputs[at], targets[at])
+            size = steering.best_size(solver, node.inputs[at])
+            solver.deliver([(node.inputs[at], targets[at] * rescaling(targets[at], size))])
     solver.deliver((node.inputs[at], targets.get(at, np.ones(()))) for at in flow.gains)
     operands = [
         targets[at] if at == scaled else np.zeros(()) if at == flow.addend else solver.value(operand)
         for at, operand in enumerate(node.inputs)
     ]
     operands[scaled] = np.broadcast_to(operands[scaled], node.inputs[scaled].shape)
-    size = solver.wiring.routes.size(node)
+    size = solver.routes.size(node)
     wanted = [(node.inputs[scaled], operands[scaled] * sign * rescaling(applied(node, operands), size))]
     if flow.addend is not None and flow.addend in targets:
         bias = targets[flow.addend]

@@ -1,6 +1,6 @@
 """How values flow through an op: what probes need to know to steer them to a step, and on to the output."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -58,6 +58,8 @@ class Flow:
     """Whether it has a result when there are no terms, as a sum has and a mean has not."""
     matrix: bool = False
     """Whether a product is NumPy's `matmul` of its factors."""
+    plainly: Callable[[Description, Sequence[Array]], Array] | None = None
+    """Its result on float64 operands, if that is much quicker to find without the bound. Roughly will do."""
     invert: Callable[[Description, Array, np.random.Generator], Targets] | None = None
     """Operands that give about this result. By default, the `data` operand is the result itself."""
     partners: Callable[[Description, int, np.random.Generator], Targets] | None = None

@@ -37,8 +37,15 @@ def applied(node: Description, operands: Sequence[Array]) -> Array:
     flow = flow_of(node)
     if flow.role is Role.ROUNDS:
         return operands[0]
-    if flow.matrix:
-        return np.asarray(operands[0] @ operands[1] + sum(operands[2:]))
+    with np.errstate(all="ignore"):
+        if flow.matrix:
+            return np.asarray(operands[0] @ operands[1] + sum(operands[2:]))
+        if flow.role is Role.ADDS:
+            return np.asarray(sum(sign * x for sign, x in zip(flow.signs, operands, strict=False)))
+        if flow.role is Role.MULTIPLIES:
+            return np.asarray(operands[0] * operands[1] if flow.signs[1] > 0 else operands[0] / operands[1])
+        if flow.plainly:
+            return flow.plainly(node, operands)
     return evaluated(on_values(node, operands))
 
 

@@ -43,7 +43,7 @@ class Planner:
         self.formats = {name: _format(given.dtype) for name, given in setup.inputs.items()}
         free = {leaf: name for name, leaf in leaves.items() if setup.inputs[name].is_free}
         self.free = list(free.values())
-        self.wiring = forward = Wiring(self.roots, free)
+        self.wiring = forward = Wiring(self.roots, free, wide=self._is_wide())
         if isinstance(setup.spec, Vjp):
             forward = Wiring(self._forward(list(leaves.values())), free)
         self.effort = Effort(self.wiring, forward)
@@ -115,6 +115,12 @@ class Planner:
 
     def step_name(self, node: Description) -> str:
         return f"{node.op}, step {[id(each) for each in self.effort.steps].index(id(node)) + 1}"
+
+    def _is_wide(self) -> bool:
+        declared = self.setup.arithmetic
+        names = [declared.acc, declared.intermediates, declared.partials, declared.operands]
+        formats = [*self.formats.values(), *(_format(name) for name in names if name)]
+        return all(format.min_normal < 2.0**-100 and format.precision > 8 for format in formats if format)
 
     def _forward(self, leaves: Sequence[Description]) -> list[Description]:
         """A gradient has its indices built in, so only the forward spec shows what they index."""

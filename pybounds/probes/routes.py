@@ -1,6 +1,8 @@
 """The way from each step of a spec to an output, and the size at which each node is best seen."""
 
+import itertools
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +15,9 @@ _PLAIN_ARGUMENT = 0.5
 """Every usual activation has a slope well clear of zero at arguments of this size."""
 _OUTPUT_SIZE = 4.0
 """Larger than what a residual connection adds to it."""
+BELOW_EPSILON = 2.0**-4
+"""A norm's results are this small where the squares add little to its epsilon."""
+_LEAST_SIZE = 2.0**-40
 _SIDE_OPERAND = 32
 _MOST_TURNS = 8
 _LINEAR = (Role.MOVES, Role.ROUNDS, Role.ADDS, Role.MULTIPLIES)
@@ -34,20 +39,22 @@ class Route:
         """Whether results of one sign may be lost on the way."""
         return any(_is_clamp(node) for node, _ in self.steps)
 
-    @property
-    def turns(self) -> int:
-        """How many selections it takes to pass on every element, through products that have fewer."""
-        share = least = 1.0
-        for node, at in self.steps:
-            if flow_of(node).summed and at < 2:
-                share *= node.size / max(1, node.inputs[at].size)
-                least = min(least, share)
-        return min(_MOST_TURNS, math.ceil(1 / least - 1e-9)) if least else 1
+    def turns(self) -> list[dict[int, int]]:
+        """A product with fewer results than operands passes a different part of them on in each turn.
+
+        Each turn holds the number of that part, by the product's `id`.
+        """
+        products = [(node, node.inputs[at]) for node, at in self.steps if flow_of(node).summed and at < 2]
+        parts = [range(math.ceil(operand.size / max(1, node.size))) for node, operand in products]
+        numbers = itertools.islice(itertools.product(*parts), _MOST_TURNS)
+        return [{id(node): part for (node, _), part in zip(products, each, strict=True)} for each in numbers]
 
 
 class Routes:
-    def __init__(self, feeds: Feeds) -> None:
-        self.feeds = feeds
+    """The norms whose `id` is in `linear` pass results on from below their epsilon, where they add no error."""
+
+    def __init__(self, feeds: Feeds, linear: Container[int] = ()) -> None:
+        self.feeds, self._linear = feeds, linear
         self._next: dict[int, tuple[Description, int]] = {}
         self._sizes = {id(root): _OUTPUT_SIZE for root in feeds.roots}
         distortions = dict.fromkeys(self._sizes, 0)
@@ -59,7 +66,7 @@ class Routes:
                 ]
                 distortions[id(node)], user, at = min(ways, key=lambda way: way[0])
                 self._next[id(node)] = user, at
-                self._sizes[id(node)] = self._operand_size(user, at) if node.inputs else 1.0
+                self._sizes[id(node)] = min(self._operand_size(user, at), math.inf if node.inputs else 1.0)
 
     def of(self, node: Description) -> Route:
         steps = []
@@ -77,8 +84,21 @@ class Routes:
         """The nodes that no probe should make zero: divisors, and arguments of roots and logarithms."""
         return [x for node in self.feeds.nodes for at, x in enumerate(node.inputs) if is_pole(node, at)]
 
+    def _takes_any_size(self, node: Description) -> bool:
+        roles = (flow_of(step).role for step, _ in self.of(node).steps)
+        return next((role for role in roles if role not in _LINEAR), None) in (
+            None,
+            Role.CONTRACTS,
+            Role.NORMALISES,
+        )
+
     def _operand_size(self, user: Description, at: int) -> float:
         flow, size = flow_of(user), self.size(user)
+        if at == 0 and id(user) in self._linear and self._takes_any_size(user):
+            below = min(size, BELOW_EPSILON) * math.sqrt(user.params["eps"])
+            return below if below > _LEAST_SIZE else 1.0
+        if at == flow.addend:
+            return size
         if flow.role is Role.FUNCTION:
             return 1.0 if flow.pole else min(size, _PLAIN_ARGUMENT)
         if flow.role is Role.MULTIPLIES and 0 < (factor := abs(constant(user.inputs[1 - at]))) < math.inf:

@@ -50,9 +50,11 @@ class Solver:
         given: Mapping[str, Array],
         *,
         seed: int = 0,
-        turn: int = 0,
+        turn: Mapping[int, int] | None = None,
+        quiet: bool = False,
     ) -> None:
-        self.wiring, self.feeds, self.rng, self.seed, self.turn = wiring, wiring.feeds, rng, seed, turn
+        self.wiring, self.feeds, self.rng, self.seed, self.turn = wiring, wiring.feeds, rng, seed, turn or {}
+        self.routes = wiring.quiet_routes if quiet else wiring.routes
         self.default = steering.neutral
         """What an operand gets if nothing asks for it."""
         self._fit = fit

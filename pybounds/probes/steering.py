@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pybounds.arithmetic.formats import get_format
 from pybounds.arrays.convert import Array
 from pybounds.graph.description import CONSTANT, Description
 from pybounds.probes.factors import Factor
 from pybounds.probes.feeds import data_operands
 from pybounds.probes.flow import Role, Targets
 from pybounds.probes.nodes import Inverse, applied, rescaling, typical, whole_root
-from pybounds.probes.routes import is_pole
+from pybounds.probes.routes import BELOW_EPSILON, is_pole
 from pybounds.probes.traits import flow_of
 from pybounds.probes.values import Rng, full_precision, signs
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 _LARGEST_OFFSET = 2.0**10
 """A larger addend is a mask, which is not to be undone."""
-_BELOW_EPSILON = 2.0**-4
 _MOST_SOLVED = 1024
 
 
@@ -30,11 +28,10 @@ def operands(solver: "Solver", node: Description, result: Array) -> Targets:
     flow, feed = flow_of(node), solver.feeds.of(node)
     assert feed is not None
     at = feed.carrier
-    if flow.addend is not None and flow.addend < len(node.inputs):
-        # The bias is laid out as only the op knows, so it is undone only where it broadcasts as usual.
-        result = (
-            result - _offset(solver, node.inputs[flow.addend]) if not flow.summed or flow.matrix else result
-        )
+    if flow.addend is not None and (
+        flow.matrix or not flow.summed
+    ):  # A convolution's bias is laid out otherwise.
+        result = _less(result, sum(_offset(solver, bias) for bias in node.inputs[flow.addend :][:1]))
     if flow.invert:
         return flow.invert(node, result, solver.rng)
     if flow.role is Role.ADDS:
@@ -47,36 +44,26 @@ def operands(solver: "Solver", node: Description, result: Array) -> Targets:
     if flow.role in (Role.FUNCTION, Role.CHOOSES) and sum(x.op != CONSTANT for x in node.inputs) == 1:
         return {at: solver.wiring.once(node, "inverse", lambda: Inverse(node, at))(result)}
     if flow.role is Role.NORMALISES:
+        if id(node) in solver.wiring.linear_norms and 0 < typical(result) <= 2 * BELOW_EPSILON:
+            return {
+                0: result * rescaling(np.ones(1), math.sqrt(node.params["eps"])),
+                flow.gains[0]: np.ones(()),
+            }
         return {0: result, flow.gains[0]: np.asarray(1 / rescaling(result, 1.0))}
     if flow.summed:
         return _factors(solver, node, result)
     return {index: result for index in data_operands(node) if node.inputs[index].shape == node.shape}
 
 
-def deliver_scaled(solver: "Solver", node: Description, values: Array) -> None:
-    """Delivers `values` times any power of two. Far below its epsilon, a norm adds almost no error."""
-    values, way = values * rescaling(values, 1.0), solver.feeds.way(node)
-    first = next((step for step in way if flow_of(step).role not in (Role.MOVES, Role.ROUNDS)), None)
-    if first is not None and flow_of(first).role is Role.NORMALISES and _can_be_tiny(solver, first):
-        values = values * 2.0 ** math.floor(math.log2(math.sqrt(first.params["eps"]) * _BELOW_EPSILON))
-        solver.deliver([(first.inputs[at], np.ones(())) for at in flow_of(first).gains])
-    solver.deliver([(node, values)])
+def best_size(solver: "Solver", node: Description) -> float:
+    """For a factor, whose size is free since the other factor can make up for it."""
+    step = _last_computed(solver, node)
+    linear = step is not None and id(step) in solver.wiring.linear_norms
+    return min(solver.routes.size(node), BELOW_EPSILON if linear else 1.0)
 
 
-def _can_be_tiny(solver: "Solver", norm: Description) -> bool:
-    """Whether nothing is added on the way to a norm or in it, and the formats are wide."""
-    feed, addend = solver.feeds.of(norm), flow_of(norm).addend
-    assert feed is not None
-    formats = [solver.feeds.leaves[feed.name].dtype, *feed.casts]
-    if not norm.params["eps"] or any(get_format(each).precision < 24 for each in formats):
-        return False
-    added = [] if addend is None else [norm.inputs[addend]]
-    for step in solver.feeds.way(norm.inputs[0]):
-        if (role := flow_of(step).role) not in (Role.MOVES, Role.ROUNDS, Role.ADDS):
-            return False
-        fed = solver.feeds.of(step)
-        added += [x for at, x in enumerate(step.inputs) if fed and at != fed.carrier and role is Role.ADDS]
-    return all(solver.is_off(x) or not (solver.open_names(x) or solver.value(x).any()) for x in added)
+def _last_computed(solver: "Solver", node: Description) -> Description | None:
+    return next((x for x in solver.feeds.way(node) if flow_of(x).role not in (Role.MOVES, Role.ROUNDS)), None)
 
 
 def _less(values: Array, offset: Array) -> Array:
@@ -115,6 +102,9 @@ def _factors(solver: "Solver", product: Description, result: Array) -> Targets:
         if _holds_weights(solver, product.inputs[at]):
             factor = Factor(product, at)
             return _by_selection(factor, factor.one_each(_diagonal(factor)), result)
+    if all(_is_linear(solver, x) for x in product.inputs[:2]):
+        factor = Factor(product, 0)
+        return _by_selection(factor, factor.one_each(_diagonal(factor)), result)
     settled = [at for at in (0, 1) if not solver.open_names(product.inputs[at])]
     if not settled or not feeds.of(product.inputs[1 - settled[0]]):
         return {}
@@ -131,11 +121,14 @@ def _by_weight(solver: "Solver", weight: Factor, result: Array) -> Targets:
     other, operand = Factor(product, 1 - at), product.inputs[1 - at]
     if solver.open_names(operand) and solver.feeds.of(operand):
         shared = any(len(solver.feeds.users(x)) > 1 for x in [operand, *solver.feeds.way(operand)[:1]])
-        if not (
-            weight.is_matrix and other.count <= other.length and (shared or weight.count > weight.length)
-        ):
-            return _by_selection(weight, weight.one_each(weight.selecting(solver.rng)), result)
-        solver.deliver([(operand, other.one_each(other.spread(solver.rng)))])
+        size, short = best_size(solver, operand), weight.is_matrix and other.count <= other.length
+        if not (short and (shared or weight.count > weight.length)):
+            found, scale = (
+                _by_selection(weight, weight.one_each(weight.selecting(solver.rng)), result),
+                rescaling(result, size),
+            )
+            return {at: found[at] / scale, 1 - at: found[1 - at] * scale}
+        solver.deliver([(operand, other.one_each(other.spread(solver.rng), rescaling(np.ones(1), size)))])
     values = solver.value(operand)
     if not weight.is_matrix:
         return {at: weight.one_each(weight.selecting(solver.rng), rescaling(values, typical(result)))}
@@ -178,8 +171,25 @@ def _without_bias(product: Description) -> list[Array]:
 
 
 def _holds_weights(solver: "Solver", node: Description) -> bool:
-    steps = (step for step in solver.feeds.way(node) if flow_of(step).role not in (Role.MOVES, Role.ROUNDS))
-    return any(flow_of(step).weights for step in [*steps][:1])
+    return (step := _last_computed(solver, node)) is not None and flow_of(step).weights
+
+
+def _is_linear(solver: "Solver", node: Description) -> bool:
+    """Whether `node` can be given any values, through a weight of its own."""
+    step = _last_computed(solver, node)
+    while (
+        step is not None
+        and flow_of(step).role in (Role.ADDS, Role.MULTIPLIES)
+        and (feed := solver.feeds.of(step))
+    ):
+        if not all(
+            solver.feeds.is_direct(x) or not solver.feeds.names(x)
+            for x in step.inputs
+            if x is not step.inputs[feed.carrier]
+        ):
+            return False
+        step = _last_computed(solver, step.inputs[feed.carrier])
+    return step is not None and solver.feeds.weight(step) is not None
 
 
 def _diagonal(factor: Factor) -> Array:
@@ -202,7 +212,7 @@ def partners(solver: "Solver", node: Description, at: int) -> Targets:
 
 
 def activations(solver: "Solver", node: Description) -> Array:
-    return full_precision(solver.rng, node.shape) * solver.wiring.routes.size(node) / 2
+    return full_precision(solver.rng, node.shape) * solver.routes.size(node) / 2
 
 
 def neutral(solver: "Solver", node: Description, at: int) -> Array:
@@ -210,8 +220,8 @@ def neutral(solver: "Solver", node: Description, at: int) -> Array:
     flow = flow_of(node)
     if solver.wiring.is_weight(node, at):
         factor, rng = Factor(node, at), np.random.default_rng([solver.seed, solver.feeds.order[id(node)]])
-        size = rescaling(solver.value(node.inputs[1 - at]), solver.wiring.routes.size(node))
-        return factor.one_each(factor.selecting(rng, solver.turn), size)
+        size = rescaling(solver.value(node.inputs[1 - at]), solver.routes.size(node))
+        return factor.one_each(factor.selecting(rng, solver.turn.get(id(node), 0)), size)
     feed = solver.feeds.of(node)
     if (
         at in flow.gains

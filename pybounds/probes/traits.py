@@ -1,11 +1,13 @@
 """The `Flow` of each op."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.graph.description import Description
+from pybounds.ops.attention.scores import position
 from pybounds.ops.convolution.functions import CONVOLUTIONS, FORWARD, GRAD_WEIGHT, geometry_of
 from pybounds.probes.flow import Flow, Role, Targets
 from pybounds.probes.values import Rng, full_precision, signs
@@ -66,6 +68,29 @@ def _attention_partners(node: Description, operand: int, rng: Rng) -> Targets:
     return sides | {2: full_precision(rng, node.inputs[2].shape)}
 
 
+def _normalised(node: Description, operands: Sequence[Array]) -> Array:
+    x, gain, *bias = operands
+    x = x - x.mean(-1, keepdims=True) if bias else x
+    return x * gain / np.sqrt(np.mean(x * x, -1, keepdims=True) + node.params["eps"]) + sum(bias)
+
+
+def _attention(node: Description, operands: Sequence[Array]) -> Array:
+    q, k, v, *masks = operands
+    if q.ndim > 2:
+        k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q @ k.swapaxes(-1, -2) * node.params["scale"]
+    if cap := node.params["softcap"]:
+        scores = cap * np.tanh(scores / cap)
+    for mask in masks:
+        scores = np.where(mask, scores, -np.inf) if node.inputs[3].dtype == "bool" else scores + mask
+    if node.params["causal"]:
+        queries, keys = scores.shape[-2:]
+        behind = np.arange(queries)[:, None] + position(node.params, queries, keys) - np.arange(keys)
+        scores = np.where((behind >= 0) & (behind < (node.params["window"] or np.inf)), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return np.nan_to_num(weights / weights.sum(-1, keepdims=True)) @ v
+
+
 def _gathered(node: Description) -> dict[int, int]:
     return dict(enumerate(node.inputs[0].shape[: len(node.inputs) - 1], 1))
 
@@ -110,12 +135,14 @@ _FLOWS = {
     "mean": Flow(Role.CONTRACTS, _FIRST, invert=_spread),
     "cumsum": Flow(Role.CONTRACTS, _FIRST),
     "max min logsumexp": Flow(data=_FIRST, invert=_spread),
-    "rms_norm": Flow(Role.NORMALISES, _FIRST, gains=(1,)),
-    "layer_norm": Flow(Role.NORMALISES, _FIRST, gains=(1,), addend=2),
+    "rms_norm": Flow(Role.NORMALISES, _FIRST, plainly=_normalised, gains=(1,)),
+    "layer_norm": Flow(Role.NORMALISES, _FIRST, plainly=_normalised, gains=(1,), addend=2),
     "rms_norm_gradient layer_norm_gradient": Flow(data=slice(2, 3), gains=(1,)),
     "softmax": Flow(data=_FIRST, invert=_logits, weights=True),
     "log_softmax rope": Flow(data=_FIRST),
-    "attention": Flow(data=slice(2, 3), invert=_attended, partners=_attention_partners, size=_query_size),
+    "attention": Flow(
+        data=slice(2, 3), plainly=_attention, invert=_attended, partners=_attention_partners, size=_query_size
+    ),
     "attention_lse attention_probabilities attention_correction": Flow(size=_query_size),
     "cross_entropy labels": _LOSS,
 }

@@ -3,21 +3,31 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from pybounds.arithmetic.formats import get_format
 from pybounds.graph.description import Description
 from pybounds.probes.factors import Factor
-from pybounds.probes.feeds import Feeds
+from pybounds.probes.feeds import Feeds, constant, data_operands
+from pybounds.probes.flow import Role
 from pybounds.probes.routes import Routes
 from pybounds.probes.traits import flow_of
 
 T = TypeVar("T")
 
+_SINGLE = 24
+_HOMOGENEOUS = (Role.MOVES, Role.ROUNDS, Role.ADDS, Role.CONTRACTS)
+
 
 class Wiring:
-    """`free` names the leaves that a probe may choose."""
+    """`free` names the leaves that a probe may choose. `wide` says that no format is narrower than float32."""
 
-    def __init__(self, roots: Sequence[Description], free: Mapping[Description, str]) -> None:
+    def __init__(
+        self, roots: Sequence[Description], free: Mapping[Description, str], *, wide: bool = False
+    ) -> None:
         self.feeds = Feeds(roots, free)
         self.routes = Routes(self.feeds)
+        self.linear_norms = self._linear_norms() if wide else set()
+        """The `id` of each norm whose rows can be made tiny, since nothing fixed is added to them."""
+        self.quiet_routes = Routes(self.feeds, self.linear_norms) if self.linear_norms else self.routes
         self.fan_in = self._weights()
         """For each input that is a weight, the length of the sums that it is in."""
         self._kept: dict[tuple[int, str], Any] = {}
@@ -31,6 +41,26 @@ class Wiring:
             self._kept[key] = compute()
         found: T = self._kept[key]
         return found
+
+    def _linear_norms(self) -> set[int]:
+        scalable: set[int] = set()
+        for node in self.feeds.nodes:
+            flow = flow_of(node)
+            if any(get_format(name).precision < _SINGLE for name in filter(None, [flow.rounds_to(node)])):
+                return set()
+            added = [] if flow.addend is None else list(node.inputs[flow.addend :][:1])
+            if not node.inputs:
+                own = bool(self.feeds.names(node)) or constant(node) == 0
+            elif flow.role is Role.MULTIPLIES:
+                own = any(id(node.inputs[at]) in scalable for at in data_operands(node))
+            elif flow.summed:
+                own = self.feeds.weight(node) is not None or any(id(x) in scalable for x in node.inputs[:2])
+            else:
+                own = flow.role in _HOMOGENEOUS or bool(flow.role is Role.NORMALISES and node.params["eps"])
+                added += [node.inputs[at] for at in data_operands(node)]
+            if own and all(id(x) in scalable for x in added):
+                scalable.add(id(node))
+        return {id(x) for x in self.feeds.nodes if id(x) in scalable and flow_of(x).role is Role.NORMALISES}
 
     def _weights(self) -> dict[str, int]:
         """In a backward pass activations look like weights in some products, but not in all."""
