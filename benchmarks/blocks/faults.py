@@ -136,7 +136,7 @@ class Problem:
         )
 
     def faults(self, seed: int) -> Iterator[Fault]:
-        """One of each kind in each product. It is moved if it has no effect, as in padding or behind a mask."""
+        """One of each kind in each product. One with no effect, as in padding or behind a mask, is moved."""
         generator = torch.Generator().manual_seed(seed)
         shapes = [getattr(x, "shape", x) for x in self.arguments()[1]]
         draws = [[_ordinary(shape, generator) for shape in shapes] for _ in range(_DRAWS)]

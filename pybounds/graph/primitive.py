@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from pybounds.graph.flow import Flow
+
 if TYPE_CHECKING:
     from pybounds.arrays.convert import Array
     from pybounds.graph.backward import Backward, Gradients
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from pybounds.graph.probing import Probe, Site
     from pybounds.graph.step import Step
     from pybounds.graph.tiles import Shape, Tile
+
+_OPAQUE = Flow()
 
 
 class NoParams(TypedDict):
@@ -76,6 +80,8 @@ class Traits:
     """It is a step function."""
     pole: bool = False
     """It is unbounded beside its kink."""
+    flow: Flow = _OPAQUE
+    """How probes steer values through it, to reach the steps on either side."""
 
 
 @dataclass(frozen=True, eq=False)

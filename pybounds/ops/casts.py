@@ -13,6 +13,7 @@ from pybounds.errors import Refusal
 from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.passes import stored_dtype
 from pybounds.graph.primitive import Primitive, linear
 from pybounds.graph.registry import function, register
@@ -126,6 +127,7 @@ register(
         gradient=_gradient,
         converts=True,
         casts=True,
+        flow=Flow(Role.ROUNDS, FIRST),
         ends_in_store=True,
         degree=linear,
     ),
@@ -137,5 +139,6 @@ register(
         enclose=_enclose_unless_overflow,
         gradient=lambda back: back.each_summed(back.grad, None, None),
         degree=lambda degrees: degrees[0],
+        flow=Flow(Role.ROUNDS, FIRST),
     ),
 )

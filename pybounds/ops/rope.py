@@ -13,6 +13,7 @@ from pybounds.graph import tiles
 from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.flow import FIRST, Flow
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.probing import Probe, Site
 from pybounds.graph.registry import function, register
@@ -182,6 +183,7 @@ register(
         gradient=_gradient,
         probes=_probes,
         domain=_rotations,
+        flow=Flow(data=FIRST),
         degree=lambda degrees: degrees[0] + max(degrees[1:]),
     )
 )

@@ -10,15 +10,14 @@ import numpy as np
 
 from pybounds.arrays.convert import Array
 from pybounds.graph.description import Description
+from pybounds.graph.flow import Role
+from pybounds.graph.probing import Probe, Site
 from pybounds.probes import steering
 from pybounds.probes.factors import Factor
-from pybounds.probes.families import Probe, Site
-from pybounds.probes.flow import Role
 from pybounds.probes.nodes import applied, rescaling, typical
 from pybounds.probes.solver import Solver
-from pybounds.probes.traits import flow_of
-from pybounds.probes.values import Rng, full_precision, signs
 from pybounds.probes.wiring import Wiring
+from pybounds.rules.draws import Rng, full_precision, signs
 
 LARGEST = 2.0**13
 """The largest value that is delivered through other steps, which might overflow on more."""
@@ -49,16 +48,16 @@ class Aim:
 def aims(wiring: Wiring, site: Site, own: Iterable[Probe], quota: int) -> Iterator[Aim]:
     """About `quota` calls for a step, whose op asks for the probes `own`."""
     node, rng, route = site.node, site.rng, wiring.routes.of(site.node)
-    flips = (1, -1) if route.has_kink and flow_of(node).role is Role.CONTRACTS else (1,)
+    flips = (1, -1) if route.has_kink and node.traits.flow.role is Role.CONTRACTS else (1,)
     turns = list(itertools.product(range(len(route.turns())), flips))
     used = 0
-    if flow_of(node).summed and node.inputs[0].size:
+    if node.traits.flow.summed and node.inputs[0].size:
         for probe in _product_probes(wiring, site, max(1, quota // len(turns) - 1)):
             seed, used = int(rng.integers(2**32)), used + len(turns)
             yield from (Aim(probe, seed, turn, sign, quiet=True) for turn, sign in turns)
         own = (probe for probe in own if not probe.name.startswith("sparse-b"))
     usable = (probe for probe in own if probe.certifies and probe.values.keys() & site.formats.keys())
-    if flow_of(node).role is Role.CONTRACTS and not all(_arrives_exactly(wiring, x) for x in node.inputs):
+    if node.traits.flow.role is Role.CONTRACTS and not all(_arrives_exactly(wiring, x) for x in node.inputs):
         usable = (probe for probe in usable if not _cancels_deeply(node, probe))
     seed = int(rng.integers(2**32))
     for probe, (turn, sign) in zip(itertools.islice(usable, max(0, quota - used)), itertools.cycle(turns)):
@@ -66,12 +65,12 @@ def aims(wiring: Wiring, site: Site, own: Iterable[Probe], quota: int) -> Iterat
 
 
 def _arrives_exactly(wiring: Wiring, node: Description) -> bool:
-    return not any(flow_of(step).role in _INEXACT for step in wiring.feeds.way(node))
+    return not any(step.traits.flow.role in _INEXACT for step in wiring.feeds.way(node))
 
 
 def _cancels_deeply(node: Description, probe: Probe) -> bool:
     """Then the least error in an operand swamps the result."""
-    flow = flow_of(node)
+    flow = node.traits.flow
     operands = [probe.values.get(at, float(at != flow.addend)) for at in range(len(node.inputs))]
     operands = [np.broadcast_to(values, x.shape) for values, x in zip(operands, node.inputs, strict=True)]
     return typical(applied(node, [*map(abs, operands)])) > _DEEP_CANCELLATION * typical(
@@ -91,7 +90,9 @@ def _product_probes(wiring: Wiring, site: Site, most_rounds: int) -> Iterator[Pr
     yield Probe("single-terms", _CUT, sparse | {other: full_precision(rng, site.shape(other))})
 
     route = wiring.routes.of(node)
-    scored = any(flow_of(step).weights or (flow_of(step).partners and at < 2) for step, at in route.steps)
+    scored = any(
+        step.traits.flow.weights or (step.traits.flow.partners and at < 2) for step, at in route.steps
+    )
     rounds = min(most_rounds, math.ceil(thinned.length / (_LIVE_BEHIND_SCORES if scored else _LIVE_TERMS)))
     seed = rng.integers(2**32)
     for turn in range(rounds):
@@ -101,7 +102,7 @@ def _product_probes(wiring: Wiring, site: Site, most_rounds: int) -> Iterator[Pr
         yield Probe(name, "a term that is lost, repeated or misplaced, as in a K tail", values, core=not turn)
 
     fixed = node.inputs[other]
-    if flow_of(node).matrix and not wiring.feeds.names(fixed) and not route.is_plain and fixed.ndim == 2:
+    if node.traits.flow.matrix and not wiring.feeds.names(fixed) and not route.is_plain and fixed.ndim == 2:
         yield from _cancelling(wiring, site, thinned)
 
 
@@ -147,7 +148,7 @@ def solve(
         wiring, rng, fit, off | kept, seed=aim.seed, turn=route.turns()[aim.turn], quiet=aim.quiet
     )
 
-    if flow_of(node).role is Role.CONTRACTS and aim.probe.rest == "exact":
+    if node.traits.flow.role is Role.CONTRACTS and aim.probe.rest == "exact":
         _deliver_linear(solver, node, targets, aim.sign)
     else:
         solver.deliver((node.inputs[at], values) for at, values in targets.items())
@@ -164,7 +165,7 @@ def _tame(values: Array) -> Array:
 
 def _deliver_linear(solver: Solver, node: Description, targets: Mapping[int, Array], sign: int) -> None:
     """One factor, and the bias, are scaled to give the result the size at which it is best passed on."""
-    flow, factors = flow_of(node), [at for at in (1, 0) if at in targets and at < 2]
+    flow, factors = node.traits.flow, [at for at in (1, 0) if at in targets and at < 2]
     if not factors:
         return
     weight = solver.feeds.weight(node)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 from pybounds.graph.description import Description
-from pybounds.probes.families import FAMILIES
-from pybounds.probes.traits import flow_of
 from pybounds.probes.wiring import Wiring
 from pybounds.rules.draws import Rng
 
@@ -25,7 +23,7 @@ class Effort:
         self.steps = _probed(wiring)
         """The steps that have probes of their own, and depend on an input."""
         fused = any(_is_buried(forward, node) for node in _probed(forward))
-        self.is_deep = fused and sum(bool(flow_of(node).summed) for node in _probed(forward)) >= _DEEP
+        self.is_deep = fused and sum(bool(node.traits.flow.summed) for node in _probed(forward)) >= _DEEP
         fed = [node for node in self.steps if fused and any(map(wiring.feeds.of, node.inputs))]
         self.aimed = [node for node in fed if self.is_deep or _is_buried(wiring, node)]
         work = sum(node.size + _STEP_OVERHEAD for node in wiring.feeds.nodes)
@@ -47,12 +45,14 @@ class Effort:
 
 
 def _shares(node: Description) -> int:
-    return 2 if flow_of(node).summed or flow_of(node).partners else 1
+    return 2 if node.traits.flow.summed or node.traits.flow.partners else 1
 
 
 def _probed(wiring: Wiring) -> list[Description]:
     return [
-        node for node in wiring.feeds.nodes if node.op in FAMILIES and node.size and wiring.feeds.names(node)
+        node
+        for node in wiring.feeds.nodes
+        if node.inputs and node.primitive.probes and node.size and wiring.feeds.names(node)
     ]
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from pybounds.arrays.convert import Array
 from pybounds.graph.description import Description
-from pybounds.probes.traits import flow_of
 from pybounds.rules.draws import Rng
 
 
@@ -14,7 +13,7 @@ class Factor:
     """`count` vectors of `length` terms: a matrix's rows or columns, or a filter's channels and taps."""
 
     def __init__(self, product: Description, at: int) -> None:
-        summed = flow_of(product).summed
+        summed = product.traits.flow.summed
         assert summed is not None
         self.product, self.at, self.shape, axes = product, at, product.inputs[at].shape, summed(product, at)
         self._order = [*(axis for axis in range(len(self.shape)) if axis not in axes), *axes]
@@ -57,7 +56,7 @@ class Factor:
     def is_matrix(self) -> bool:
         """Whether the product pairs each of these vectors with each of the other factor's."""
         return (
-            flow_of(self.product).matrix
+            self.product.traits.flow.matrix
             and len(self.shape) <= 2
             and self.product.inputs[1 - self.at].ndim > 0
         )

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pybounds.arrays.dtypes import is_float
-from pybounds.graph.description import CONSTANT, Description, walk
-from pybounds.probes.flow import Role
-from pybounds.probes.traits import flow_of
+from pybounds.graph.description import Description, walk
+from pybounds.graph.flow import Role
 
 DISTORTION = {
     Role.MOVES: 0,
@@ -79,7 +78,7 @@ class Feeds:
 
     def weight(self, node: Description) -> int | None:
         """The factor of a product that can be set without touching the other, if the other can vary."""
-        if flow_of(node).summed is None or not all(map(self.names, node.inputs[:2])):
+        if node.traits.flow.summed is None or not all(map(self.names, node.inputs[:2])):
             return None
         feeds = {at: feed for at in (1, 0) if (feed := self.of(node.inputs[at])) and feed.direct}
         return next(
@@ -96,7 +95,7 @@ class Feeds:
         pending, seen = list(needed), {id(node) for node, _ in through}
         for node, at in through:
             others = [operand for index, operand in self._factors(node).items() if index != at]
-            pending += [] if flow_of(node).role is Role.ADDS else others
+            pending += [] if node.traits.flow.role is Role.ADDS else others
         while pending:
             if id(node := pending.pop()) not in seen:
                 seen.add(id(node))
@@ -104,7 +103,7 @@ class Feeds:
         return {name for name, leaf in self.leaves.items() if id(leaf) in seen}
 
     def _factors(self, node: Description) -> dict[int, Description]:
-        flow, feed = flow_of(node), self.of(node)
+        flow, feed = node.traits.flow, self.of(node)
         if flow.role is Role.ADDS and feed:
             return {feed.carrier: node.inputs[feed.carrier]}
         return {at: operand for at, operand in enumerate(node.inputs) if at != flow.addend}
@@ -114,7 +113,7 @@ class Feeds:
         return min(found, key=lambda feed: (not feed.direct, feed.distortion), default=None)
 
     def _feed_by(self, node: Description, at: int) -> Feed | None:
-        flow, operand = flow_of(node), node.inputs[at]
+        flow, operand = node.traits.flow, node.inputs[at]
         if (feed := self.of(operand)) is None:
             return None
         if operand.shape != node.shape and not (flow.role is Role.MOVES or flow.invert or flow.summed):
@@ -122,7 +121,7 @@ class Feeds:
         others = [other for index, other in enumerate(node.inputs) if index != at]
         squared = flow.role is Role.MULTIPLIES and others[0] is operand
         if flow.role in (Role.ADDS, Role.MULTIPLIES):
-            direct = not feed.squared and all(x.op == CONSTANT or self.is_direct(x) for x in others)
+            direct = not feed.squared and all(x.constant is not None or self.is_direct(x) for x in others)
         else:
             direct = flow.role in (Role.MOVES, Role.ROUNDS) and not others
         if not (direct and feed.direct) and not is_float(self.leaves[feed.name].dtype or ""):
@@ -132,22 +131,26 @@ class Feeds:
             carrier=at,
             distortion=feed.distortion + DISTORTION[flow.role] + self._behind(node, at),
             direct=direct and feed.direct,
-            casts=(*feed.casts, *filter(None, [flow.rounds_to(node)])),
+            casts=(*feed.casts, *filter(None, [cast_format(node)])),
             squared=feed.squared or squared,
         )
 
     def _behind(self, node: Description, at: int) -> int:
         """A product is no nearer to the inputs than its farther factor."""
-        if flow_of(node).summed is None:
+        if node.traits.flow.summed is None:
             return 0
         other = self.of(node.inputs[1 - at])
         return other.distortion if other else 0
 
 
 def data_operands(node: Description) -> range:
-    return range(len(node.inputs))[flow_of(node).data or slice(0)]
+    return range(len(node.inputs))[node.traits.flow.data or slice(0)]
+
+
+def cast_format(node: Description) -> str | None:
+    return node.params["format"] if node.traits.casts else None
 
 
 def constant(node: Description) -> float:
     """The number that `node` is, or NaN."""
-    return float(node.params["value"]) if node.op == CONSTANT else math.nan
+    return math.nan if node.constant is None else float(node.constant)

@@ -12,7 +12,8 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal, UsageError
 from pybounds.probes.inputs import Input
 from pybounds.probes.legality import Build, Legality, farthest
-from pybounds.probes.values import Rng, limits, signs
+from pybounds.probes.values import limits
+from pybounds.rules.draws import Rng, signs
 
 Range = tuple[int, int]
 

@@ -9,10 +9,9 @@ import numpy as np
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal, UsageError
-from pybounds.graph.description import CONSTANT, Description, walk
+from pybounds.graph.description import Description, walk
 from pybounds.probes.feeds import constant
 from pybounds.probes.nodes import evaluated
-from pybounds.probes.traits import flow_of
 
 Build = Callable[[Mapping[str, Array]], Sequence[Description]]
 """The results of the forward spec, on these values of its integer inputs."""
@@ -33,7 +32,7 @@ class IntegerPart:
     @cached_property
     def sentinels(self) -> list[float]:
         """Numbers that integers are tested for, such as the one that marks an ignored row."""
-        tests = (node for node in self.nodes if id(node) in self._whole and flow_of(node).compares)
+        tests = (node for node in self.nodes if id(node) in self._whole and node.traits.flow.compares)
         return sorted(
             {number for node in tests for number in map(constant, node.inputs) if number.is_integer()}
         )
@@ -42,7 +41,7 @@ class IntegerPart:
         """The indices of each lookup, but those that stand for none, and the length of what they index."""
         found = []
         for node in self.nodes:
-            flow = flow_of(node)
+            flow = node.traits.flow
             for at, length in flow.indexes(node).items():
                 if id(node.inputs[at]) in self._whole:
                     values, ignored = evaluated(node.inputs[at]), flow.ignored(node)
@@ -53,7 +52,7 @@ class IntegerPart:
     def handed(self) -> list[Array]:
         """What integer work hands to floating-point work, or gives as a result."""
         read = (x for node in self.nodes if id(node) not in self._whole for x in node.inputs)
-        wanted = {id(x): x for x in (*read, *self.roots) if id(x) in self._whole and x.op != CONSTANT}
+        wanted = {id(x): x for x in (*read, *self.roots) if id(x) in self._whole and x.constant is None}
         return [evaluated(x) for x in wanted.values()]
 
     def stays_within(self, least: float, greatest: float) -> bool:

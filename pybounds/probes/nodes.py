@@ -10,11 +10,10 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.arrays.dtypes import is_float
-from pybounds.graph.description import CONSTANT, Description, describe
+from pybounds.graph.description import Description, describe
 from pybounds.graph.evaluator import Evaluation
+from pybounds.graph.flow import Role
 from pybounds.probes.feeds import data_operands
-from pybounds.probes.flow import Role
-from pybounds.probes.traits import flow_of
 
 _HALF_GRID = np.exp2(np.arange(-30 * 32, 14 * 32 + 1) / 32)
 _GRID = np.concatenate([-_HALF_GRID[::-1], [0.0], _HALF_GRID])
@@ -23,7 +22,7 @@ _FLAT = 2.0**-26
 
 
 def fixed_value(leaf: Description) -> Array:
-    return np.asarray(leaf.params["value"] if leaf.op == CONSTANT else to_numpy(leaf.array), np.float64)
+    return np.asarray(to_numpy(leaf.array) if leaf.constant is None else leaf.constant, np.float64)
 
 
 def evaluated(root: Description) -> Array:
@@ -34,7 +33,7 @@ def evaluated(root: Description) -> Array:
 
 def applied(node: Description, operands: Sequence[Array]) -> Array:
     """The result of `node`'s op on these values."""
-    flow = flow_of(node)
+    flow = node.traits.flow
     if flow.role is Role.ROUNDS:
         return operands[0]
     with np.errstate(all="ignore"):
@@ -53,7 +52,7 @@ def on_values(node: Description, operands: Sequence[Array]) -> Description:
     """`node`, with leaves that hold these values for its operands."""
 
     def leaf(operand: Description, values: Array) -> Description:
-        if operand.op == CONSTANT:
+        if operand.constant is not None:
             return operand
         whole = operand.dtype and not is_float(operand.dtype)
         return describe(np.broadcast_to(np.asarray(values, operand.dtype if whole else float), operand.shape))

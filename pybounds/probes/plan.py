@@ -9,23 +9,23 @@ from functools import cached_property
 import numpy as np
 
 from pybounds.arithmetic.formats import Format, get_format
+from pybounds.arrays import nested
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
 from pybounds.arrays.target import kernel_device
 from pybounds.gradients.vjp import Vjp
 from pybounds.graph.description import Description, describe
-from pybounds.graph.evaluator import Evaluation, Step
-from pybounds.graph.serialise import descriptions
-from pybounds.probes import aimed, generic, ops  # noqa: F401
+from pybounds.graph.evaluator import Evaluation
+from pybounds.graph.probing import Probe, Site
+from pybounds.graph.step import Step
+from pybounds.probes import aimed, generic
 from pybounds.probes.effort import Effort
-from pybounds.probes.families import DOMAINS, FAMILIES, Probe, Site
 from pybounds.probes.integers import Integers
 from pybounds.probes.setup import Setup, call_spec
 from pybounds.probes.sizes import Binding
 from pybounds.probes.solver import Solver
-from pybounds.probes.stimulus import Stimulus as Stimulus
-from pybounds.probes.traits import flow_of
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.values import fit, limits
 from pybounds.probes.wiring import Wiring
 from pybounds.running.layouts import poison
@@ -39,7 +39,7 @@ class Planner:
         self.rng = np.random.default_rng([setup.seed, *sizes.values()])
         self.blank = setup.placeholders(sizes)
         result, leaves = setup.expected(self.blank)
-        self.roots = descriptions(result)
+        self.roots = nested.leaves(result)
         self.formats = {name: _format(given.dtype) for name, given in setup.inputs.items()}
         free = {leaf: name for name, leaf in leaves.items() if setup.inputs[name].is_free}
         self.free = list(free.values())
@@ -55,13 +55,13 @@ class Planner:
             id(step.node): step
             for root in self.roots
             for step in Evaluation(root, setup.arithmetic, backend=Backend()).steps
-            if step.node.op in FAMILIES or step.node.op in DOMAINS
+            if step.primitive.probes or step.primitive.domain
         }
 
     @property
     def is_empty_sum(self) -> bool:
         """Whether a size of zero leaves an output to give, as K = 0 does."""
-        sums = (flow_of(site.node).of_nothing for site in self._direct_sites)
+        sums = (site.node.traits.adds for site in self._direct_sites)
         return all(root.size for root in self.roots) and any(sums)
 
     def everything(self) -> Iterator[Stimulus]:
@@ -99,7 +99,8 @@ class Planner:
                 self._stimulus(name, suggests, generic.NORMAL, solver.inputs(self._normal)), core=True
             )
         for node in self.effort.aimed:
-            yield from self.aimed_at(node, core=core)
+            if id(node) in self._steps:  # A repeated subexpression is one step.
+                yield from self.aimed_at(node, core=core)
 
     def aimed_at(self, node: Description, *, core: bool = False) -> Iterator[Stimulus]:
         site = self._site(self._steps[id(node)], direct=False)
@@ -126,9 +127,9 @@ class Planner:
         """A gradient has its indices built in, so only the forward spec shows what they index."""
         spec = self.setup.spec
         if isinstance(spec, Vjp):
-            spec, leaves = spec.spec, leaves[: -spec.outputs]
+            leaves, spec = leaves[: -spec.outputs], spec.spec
         with kernel_device(self.setup.device if self.setup.framework == "torch" else None):
-            return descriptions(call_spec(spec, leaves))
+            return nested.leaves(call_spec(spec, leaves))
 
     def _on_integers(self, values: Mapping[str, Array]) -> list[Description]:
         arrays = self.blank | {
@@ -157,12 +158,12 @@ class Planner:
         return Site(step, self.rng, formats, ranges, _format(out))
 
     def _own(self, site: Site) -> Iterator[Probe]:
-        for probes in FAMILIES.get(site.node.op, ()) if site.node.size else ():
+        if (probes := site.node.primitive.probes) and site.node.size:
             yield from probes(site)
 
     def _direct(self, site: Site, probe: Probe) -> Stimulus:
         rest = generic.INTEGERS if probe.rest == "exact" else generic.NORMAL
-        several = sum(each.node.op in FAMILIES for each in self._direct_sites) > 1
+        several = sum(bool(each.node.primitive.probes) for each in self._direct_sites) > 1
         name = f"{probe.name} in {self.step_name(site.node)}" if several else probe.name
         stimulus = self._stimulus(name, probe.suggests, rest, self._delivered(site, probe.values, rest))
         return replace(stimulus, certifies=probe.certifies, core=probe.core)
@@ -193,8 +194,8 @@ class Planner:
     def _domains(self) -> dict[str, Array]:
         valid: dict[str, Array] = {}
         for site in self._direct_sites:
-            if site.node.op in DOMAINS:
-                valid |= self._delivered(site, DOMAINS[site.node.op](site), generic.INTEGERS)
+            if domain := site.node.primitive.domain:
+                valid |= self._delivered(site, domain(site), generic.INTEGERS)
         return valid
 
     def _settled(self) -> dict[str, Array]:

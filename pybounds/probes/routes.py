@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pybounds.graph.description import Description
+from pybounds.graph.flow import Role
 from pybounds.probes.feeds import DISTORTION, Feeds, constant, data_operands
-from pybounds.probes.flow import Role
-from pybounds.probes.traits import flow_of
 
 _PLAIN_ARGUMENT = 0.5
 """Every usual activation has a slope well clear of zero at arguments of this size."""
@@ -32,7 +31,7 @@ class Route:
     @property
     def is_plain(self) -> bool:
         """Whether the result arrives as it is, at any size."""
-        return all(flow_of(node).role in _LINEAR for node, _ in self.steps)
+        return all(node.traits.flow.role in _LINEAR for node, _ in self.steps)
 
     @property
     def has_kink(self) -> bool:
@@ -44,14 +43,14 @@ class Route:
 
         Each turn holds the number of that part, by the product's `id`.
         """
-        products = [(node, node.inputs[at]) for node, at in self.steps if flow_of(node).summed and at < 2]
+        products = [(node, node.inputs[at]) for node, at in self.steps if node.traits.flow.summed and at < 2]
         parts = [range(math.ceil(operand.size / max(1, node.size))) for node, operand in products]
         numbers = itertools.islice(itertools.product(*parts), _MOST_TURNS)
         return [{id(node): part for (node, _), part in zip(products, each, strict=True)} for each in numbers]
 
 
 class Routes:
-    """The norms whose `id` is in `linear` pass results on from below their epsilon, where they add no error."""
+    """The norms whose `id` is in `linear` pass results on from below their epsilon, where they are linear."""
 
     def __init__(self, feeds: Feeds, linear: Container[int] = ()) -> None:
         self.feeds, self._linear = feeds, linear
@@ -85,7 +84,7 @@ class Routes:
         return [x for node in self.feeds.nodes for at, x in enumerate(node.inputs) if is_pole(node, at)]
 
     def _takes_any_size(self, node: Description) -> bool:
-        roles = (flow_of(step).role for step, _ in self.of(node).steps)
+        roles = (step.traits.flow.role for step, _ in self.of(node).steps)
         return next((role for role in roles if role not in _LINEAR), None) in (
             None,
             Role.CONTRACTS,
@@ -93,14 +92,14 @@ class Routes:
         )
 
     def _operand_size(self, user: Description, at: int) -> float:
-        flow, size = flow_of(user), self.size(user)
+        flow, size = user.traits.flow, self.size(user)
         if at == 0 and id(user) in self._linear and self._takes_any_size(user):
             below = min(size, BELOW_EPSILON) * math.sqrt(user.params["eps"])
             return below if below > _LEAST_SIZE else 1.0
         if at == flow.addend:
             return size
         if flow.role is Role.FUNCTION:
-            return 1.0 if flow.pole else min(size, _PLAIN_ARGUMENT)
+            return 1.0 if flow.positive else min(size, _PLAIN_ARGUMENT)
         if flow.role is Role.MULTIPLIES and 0 < (factor := abs(constant(user.inputs[1 - at]))) < math.inf:
             return float((size / factor ** flow.signs[1 - at]) ** flow.signs[at])
         if flow.role is Role.MULTIPLIES or _is_clamp(user):
@@ -109,16 +108,16 @@ class Routes:
 
 
 def is_pole(node: Description, at: int) -> bool:
-    flow = flow_of(node)
-    return flow.pole or (flow.role is Role.MULTIPLIES and flow.signs[at] < 0)
+    flow = node.traits.flow
+    return flow.positive or (flow.role is Role.MULTIPLIES and flow.signs[at] < 0)
 
 
 def _is_clamp(node: Description) -> bool:
-    return flow_of(node).role is Role.CHOOSES and any(math.isfinite(constant(x)) for x in node.inputs)
+    return node.traits.flow.role is Role.CHOOSES and any(math.isfinite(constant(x)) for x in node.inputs)
 
 
 def _distortion(user: Description, at: int) -> int:
-    flow = flow_of(user)
+    flow = user.traits.flow
     if at == flow.addend:
         return DISTORTION[Role.ADDS]
     return DISTORTION[flow.role] + _SIDE_OPERAND * (at not in data_operands(user))

@@ -13,13 +13,12 @@ import numpy as np
 
 from pybounds.arrays.convert import Array
 from pybounds.graph.description import Description
+from pybounds.graph.flow import Role
 from pybounds.probes import steering
 from pybounds.probes.feeds import data_operands
-from pybounds.probes.flow import Role
 from pybounds.probes.nodes import applied, fixed_value, sources
-from pybounds.probes.traits import flow_of
-from pybounds.probes.values import Rng
 from pybounds.probes.wiring import Wiring
+from pybounds.rules.draws import Rng
 
 
 @dataclass(frozen=True)
@@ -152,7 +151,7 @@ class Solver:
 
     def _is_off(self, node: Description, zeros: set[str]) -> bool:
         """Whether `node` is zero, whatever the open inputs become."""
-        flow, off = flow_of(node), [id(x) in self._off for x in node.inputs]
+        flow, off = node.traits.flow, [id(x) in self._off for x in node.inputs]
         if not node.inputs:
             return bool(self.feeds.names(node) & zeros)
         if flow.role in (Role.MULTIPLIES, Role.CONTRACTS):
@@ -163,7 +162,7 @@ class Solver:
         )
 
     def _upstream(self, node: Description, target: _Target) -> Iterable[tuple[Description, _Target]]:
-        feed, role = self.feeds.of(node), flow_of(node).role
+        feed, role = self.feeds.of(node), node.traits.flow.role
         assert feed is not None
         if not node.inputs:
             fitted = _Target(self._fit(feed.name, target.values), target.given)

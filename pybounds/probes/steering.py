@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pybounds.arrays.convert import Array
-from pybounds.graph.description import CONSTANT, Description
+from pybounds.graph.description import Description
+from pybounds.graph.flow import Role, Targets
 from pybounds.probes.factors import Factor
 from pybounds.probes.feeds import data_operands
-from pybounds.probes.flow import Role, Targets
 from pybounds.probes.nodes import Inverse, applied, rescaling, typical, whole_root
 from pybounds.probes.routes import BELOW_EPSILON, is_pole
-from pybounds.probes.traits import flow_of
-from pybounds.probes.values import Rng, full_precision, signs
+from pybounds.rules.draws import Rng, full_precision, signs
 
 if TYPE_CHECKING:
     from pybounds.probes.solver import Solver
@@ -25,7 +24,7 @@ _MOST_SOLVED = 1024
 
 def operands(solver: "Solver", node: Description, result: Array) -> Targets:
     """Targets for the operands of `node`, with which it gives about `result`."""
-    flow, feed = flow_of(node), solver.feeds.of(node)
+    flow, feed = node.traits.flow, solver.feeds.of(node)
     assert feed is not None
     at = feed.carrier
     if flow.addend is not None and (
@@ -41,7 +40,7 @@ def operands(solver: "Solver", node: Description, result: Array) -> Targets:
         return {at: flow.signs[at] * _less(result, sum(others))}
     if flow.role is Role.MULTIPLIES:
         return _scaled(solver, node, at, result)
-    if flow.role in (Role.FUNCTION, Role.CHOOSES) and sum(x.op != CONSTANT for x in node.inputs) == 1:
+    if flow.role in (Role.FUNCTION, Role.CHOOSES) and sum(x.constant is None for x in node.inputs) == 1:
         return {at: solver.wiring.once(node, "inverse", lambda: Inverse(node, at))(result)}
     if flow.role is Role.NORMALISES:
         if id(node) in solver.wiring.linear_norms and 0 < typical(result) <= 2 * BELOW_EPSILON:
@@ -63,7 +62,9 @@ def best_size(solver: "Solver", node: Description) -> float:
 
 
 def _last_computed(solver: "Solver", node: Description) -> Description | None:
-    return next((x for x in solver.feeds.way(node) if flow_of(x).role not in (Role.MOVES, Role.ROUNDS)), None)
+    return next(
+        (x for x in solver.feeds.way(node) if x.traits.flow.role not in (Role.MOVES, Role.ROUNDS)), None
+    )
 
 
 def _less(values: Array, offset: Array) -> Array:
@@ -80,7 +81,7 @@ def _offset(solver: "Solver", addend: Description) -> Array:
 
 
 def _scaled(solver: "Solver", node: Description, at: int, result: Array) -> Targets:
-    carrier, scale, power = node.inputs[at], node.inputs[1 - at], flow_of(node).signs[1 - at]
+    carrier, scale, power = node.inputs[at], node.inputs[1 - at], node.traits.flow.signs[1 - at]
     if scale is carrier:
         return {at: whole_root(result)}
     if solver.open_names(scale) & solver.open_names(carrier):
@@ -167,11 +168,11 @@ def _by_selection(factor: Factor, selection: Array, result: Array) -> Targets:
 
 
 def _without_bias(product: Description) -> list[Array]:
-    return [np.asarray(float(at in flow_of(product).gains)) for at in range(len(product.inputs))]
+    return [np.asarray(float(at in product.traits.flow.gains)) for at in range(len(product.inputs))]
 
 
 def _holds_weights(solver: "Solver", node: Description) -> bool:
-    return (step := _last_computed(solver, node)) is not None and flow_of(step).weights
+    return (step := _last_computed(solver, node)) is not None and step.traits.flow.weights
 
 
 def _is_linear(solver: "Solver", node: Description) -> bool:
@@ -179,7 +180,7 @@ def _is_linear(solver: "Solver", node: Description) -> bool:
     step = _last_computed(solver, node)
     while (
         step is not None
-        and flow_of(step).role in (Role.ADDS, Role.MULTIPLIES)
+        and step.traits.flow.role in (Role.ADDS, Role.MULTIPLIES)
         and (feed := solver.feeds.of(step))
     ):
         if not all(
@@ -199,7 +200,7 @@ def _diagonal(factor: Factor) -> Array:
 
 def partners(solver: "Solver", node: Description, at: int) -> Targets:
     """Targets for the other operands of `node`, with which it passes on the one at `at`."""
-    flow = flow_of(node)
+    flow = node.traits.flow
     if flow.partners:
         return {index: values for index, values in flow.partners(node, at, solver.rng).items() if index != at}
     if flow.role is Role.MULTIPLIES and node.inputs[0] is not node.inputs[1]:
@@ -217,7 +218,7 @@ def activations(solver: "Solver", node: Description) -> Array:
 
 def neutral(solver: "Solver", node: Description, at: int) -> Array:
     """An operand that changes as little as it can: a selection for a weight, and one for a scale."""
-    flow = flow_of(node)
+    flow = node.traits.flow
     if solver.wiring.is_weight(node, at):
         factor, rng = Factor(node, at), np.random.default_rng([solver.seed, solver.feeds.order[id(node)]])
         size = rescaling(solver.value(node.inputs[1 - at]), solver.routes.size(node))

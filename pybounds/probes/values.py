@@ -10,7 +10,6 @@ from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float, numpy_dtype
 from pybounds.errors import UsageError
 from pybounds.probes.inputs import Input
-from pybounds.rules import draws
 from pybounds.rules.draws import Rng
 
 
@@ -64,7 +63,3 @@ def _into_range(values: Array, low: float, high: float, rng: Rng, *, whole: bool
     unit = 1.0 if whole or low == high else 2.0 ** (math.floor(math.log2(high - low)) - 3)
     coarse = np.rint(rng.uniform(low, high, values.shape) / unit) * unit
     return np.where(outside, coarse.clip(low, high), values)
-
-
-def __getattr__(name: str) -> Array:
-    return getattr(draws, name)

@@ -5,11 +5,10 @@ from typing import Any, TypeVar
 
 from pybounds.arithmetic.formats import get_format
 from pybounds.graph.description import Description
+from pybounds.graph.flow import Role
 from pybounds.probes.factors import Factor
-from pybounds.probes.feeds import Feeds, constant, data_operands
-from pybounds.probes.flow import Role
+from pybounds.probes.feeds import Feeds, cast_format, constant, data_operands
 from pybounds.probes.routes import Routes
-from pybounds.probes.traits import flow_of
 
 T = TypeVar("T")
 
@@ -18,7 +17,7 @@ _HOMOGENEOUS = (Role.MOVES, Role.ROUNDS, Role.ADDS, Role.CONTRACTS)
 
 
 class Wiring:
-    """`free` names the leaves that a probe may choose. `wide` says that no format is narrower than float32."""
+    """`free` names the leaves that a probe may choose. `wide` says that tiny values will not underflow."""
 
     def __init__(
         self, roots: Sequence[Description], free: Mapping[Description, str], *, wide: bool = False
@@ -45,8 +44,8 @@ class Wiring:
     def _linear_norms(self) -> set[int]:
         scalable: set[int] = set()
         for node in self.feeds.nodes:
-            flow = flow_of(node)
-            if any(get_format(name).precision < _SINGLE for name in filter(None, [flow.rounds_to(node)])):
+            flow = node.traits.flow
+            if any(get_format(name).precision < _SINGLE for name in filter(None, [cast_format(node)])):
                 return set()
             added = [] if flow.addend is None else list(node.inputs[flow.addend :][:1])
             if not node.inputs:
@@ -60,14 +59,16 @@ class Wiring:
                 added += [node.inputs[at] for at in data_operands(node)]
             if own and all(id(x) in scalable for x in added):
                 scalable.add(id(node))
-        return {id(x) for x in self.feeds.nodes if id(x) in scalable and flow_of(x).role is Role.NORMALISES}
+        return {
+            id(x) for x in self.feeds.nodes if id(x) in scalable and x.traits.flow.role is Role.NORMALISES
+        }
 
     def _weights(self) -> dict[str, int]:
         """In a backward pass activations look like weights in some products, but not in all."""
         lengths: dict[str, int] = {}
         activations = set()
         for node in self.feeds.nodes:
-            for at in (0, 1) if flow_of(node).summed else ():
+            for at in (0, 1) if node.traits.flow.summed else ():
                 if (feed := self.feeds.of(node.inputs[at])) and feed.direct:
                     if at == self.feeds.weight(node):
                         lengths.setdefault(feed.name, Factor(node, at).length)

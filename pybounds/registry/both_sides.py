@@ -11,9 +11,10 @@ from pybounds.arrays.convert import is_torch
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
-from pybounds.probes.plan import Planner, Stimulus
+from pybounds.probes.plan import Planner
 from pybounds.probes.probe import Save, on_machine, run
 from pybounds.probes.setup import Setup
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import placements
 from pybounds.registry import guards
 from pybounds.registry.dispatch import Dispatcher, all_guards

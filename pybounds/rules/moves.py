@@ -9,6 +9,7 @@ import numpy as np
 from pybounds.arrays.convert import Array
 from pybounds.graph import tiles
 from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.flow import Flow, Role
 from pybounds.graph.primitive import Primitive, linear
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
@@ -56,4 +57,9 @@ def pick(step: Step, coordinates: Sequence[Array]) -> Enclosure:
 
 def view_primitive(name: str, *, picks: slice = slice(1), **fields: Any) -> Primitive:
     """One that only moves the elements of its first operand, or of those that it `picks`."""
-    return Primitive(name, view=True, picks=picks, **{"operands": 1, "degree": linear, **fields})
+    return Primitive(
+        name,
+        view=True,
+        picks=picks,
+        **{"flow": Flow(Role.MOVES, picks), "operands": 1, "degree": linear, **fields},
+    )

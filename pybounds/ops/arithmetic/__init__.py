@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from pybounds.graph.backward import Backward, Gradients
+from pybounds.graph.flow import EVERY, FIRST, Flow, Role
 from pybounds.graph.primitive import Primitive, bilinear, linear
 from pybounds.graph.registry import register
 from pybounds.ops.arithmetic import spec as spec
@@ -39,11 +40,20 @@ def _operator(name: str, **fields: Any) -> Primitive:
 
 
 register(
-    _operator("add", enclose=enclose_sum, gradient=_add_gradient, degree=linear, neutral=0.0, commutes=True),
+    _operator(
+        "add",
+        enclose=enclose_sum,
+        gradient=_add_gradient,
+        flow=Flow(Role.ADDS, EVERY),
+        degree=linear,
+        neutral=0.0,
+        commutes=True,
+    ),
     _operator(
         "subtract",
         enclose=partial(enclose_sum, subtracts=True),
         gradient=_subtract_gradient,
+        flow=Flow(Role.ADDS, EVERY, signs=(1, -1)),
         degree=linear,
         neutral=0.0,
     ),
@@ -51,6 +61,7 @@ register(
         "multiply",
         enclose=enclose_product,
         gradient=_multiply_gradient,
+        flow=Flow(Role.MULTIPLIES, EVERY),
         degree=bilinear,
         neutral=1.0,
         commutes=True,
@@ -59,6 +70,7 @@ register(
         "divide",
         enclose=enclose_quotient,
         gradient=_divide_gradient,
+        flow=Flow(Role.MULTIPLIES, FIRST, signs=(1, -1)),
         degree=lambda degrees: math.inf if degrees[1] else degrees[0],
         neutral=1.0,
         kink=lambda quotient: quotient.inputs[1],

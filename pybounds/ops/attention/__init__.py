@@ -10,6 +10,7 @@ from pybounds.graph.passes import stored_dtype
 from pybounds.graph.primitive import Primitive, Remedy
 from pybounds.graph.registry import register
 from pybounds.ops.attention.backward import enclose_correction, enclose_probabilities, probability_tile
+from pybounds.ops.attention.flow import ATTENDING, SCORING
 from pybounds.ops.attention.forward import THEOREM, enclose_lse, enclose_output, row_tile
 from pybounds.ops.attention.gradient import lse_gradient, output_gradient
 from pybounds.ops.attention.probes import attention_probes, lse_probes, valid_mask
@@ -45,7 +46,13 @@ def _stored_gradients(probabilities: Description) -> Iterator[Remedy]:
 
 
 _attention = partial(
-    Primitive, operands=range(3, 5), params=_Params, theorem=THEOREM, error_model="EM-ATT", tile=row_tile
+    Primitive,
+    operands=range(3, 5),
+    params=_Params,
+    theorem=THEOREM,
+    error_model="EM-ATT",
+    tile=row_tile,
+    flow=SCORING,
 )
 
 register(
@@ -57,6 +64,7 @@ register(
         result_of=forward_pass,
         gradient=output_gradient,
         probes=attention_probes,
+        flow=ATTENDING,
         domain=valid_mask,
     ),
     _attention(

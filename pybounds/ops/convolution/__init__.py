@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypedDict
 
 from pybounds.graph.description import Description
+from pybounds.graph.flow import Flow, Role
 from pybounds.graph.primitive import Primitive, Remedy, bilinear
 from pybounds.graph.registry import register
 from pybounds.ops.convolution.enclosure import THEOREM, convolution_tile, enclose_convolution
@@ -58,6 +59,14 @@ def _transforms(step: Description) -> str | None:
     )
 
 
+def _summed_axes(node: Description, operand: int) -> tuple[int, ...]:
+    geometry, ndim = geometry_of(node), node.inputs[operand].ndim
+    taps = range(ndim - len(geometry.axes), ndim)
+    if node.op in GRAD_WEIGHT:
+        return (*range(len(geometry.batch)), *taps)
+    return (int(node.op in FORWARD), *taps) if operand else (len(geometry.batch),)
+
+
 _convolution = partial(
     Primitive,
     operands=range(2, 4),
@@ -68,6 +77,7 @@ _convolution = partial(
     tile=convolution_tile,
     uses_context=True,
     probes=convolution_probes,
+    flow=Flow(Role.CONTRACTS, slice(2), addend=2, summed=_summed_axes),
     mixing=_transforms,
     product=True,
     degree=bilinear,

@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 from pybounds.graph.backward import Backward
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.registry import register
 from pybounds.ops.functions import activations, gradient, probes
@@ -43,6 +44,7 @@ def library_function(
         error_model="EM-ELEM",
         gradient=lambda back: (formula(back, back.inputs[0]),),
         probes=partial(probes.function_probes, sweep=sweep, edge=edge),
+        flow=Flow(Role.FUNCTION, FIRST, positive=edge is not None or fields.get("pole", False)),
         **fields,
     )
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 from pybounds.arrays.convert import Array
+from pybounds.graph.description import Description
+from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.probing import Site
 from pybounds.graph.registry import register
 from pybounds.ops.indexing.enclosure import enclose_slice, enclose_take
@@ -18,9 +20,12 @@ class _Slice(TypedDict):
     steps: tuple[int, ...]
 
 
+def _indexed(node: Description) -> dict[int, int]:
+    return dict(enumerate(node.inputs[0].shape[: len(node.inputs) - 1], 1))
+
+
 def _valid_indices(site: Site) -> Mapping[int, Array]:
-    sizes = site.shape(0)[: len(site.node.inputs) - 1]
-    return {at: site.rng.integers(0, size, site.shape(at)) for at, size in enumerate(sizes, 1)}
+    return {at: site.rng.integers(0, size, site.shape(at)) for at, size in _indexed(site.node).items()}
 
 
 register(
@@ -34,5 +39,6 @@ register(
         enclose=enclose_take,
         gradient=take_gradient,
         domain=_valid_indices,
+        flow=Flow(Role.MOVES, FIRST, indexes=_indexed),
     ),
 )

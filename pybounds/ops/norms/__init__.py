@@ -1,11 +1,16 @@
 """`rms_norm`, `layer_norm` and their gradients. The rules are in Bounds/Norm.lean and Bounds/Norm/."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypedDict
 
+import numpy as np
+
+from pybounds.arrays.convert import Array
 from pybounds.graph.backward import Backward, Gradients
-from pybounds.graph.description import describe, node
+from pybounds.graph.description import Description, describe, node
+from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.registry import register
 from pybounds.ops.norms.backward import enclose_norm_gradient
@@ -42,6 +47,12 @@ def _norm(name: str, **fields: Any) -> Primitive:
     )
 
 
+def _normalised(node: Description, operands: Sequence[Array]) -> Array:
+    x, gain, *bias = operands
+    x = x - x.mean(-1, keepdims=True) if bias else x
+    return x * gain / np.sqrt(np.mean(x * x, -1, keepdims=True) + node.params["eps"]) + sum(bias)
+
+
 register(
     _norm(
         "rms_norm",
@@ -50,6 +61,7 @@ register(
         enclose=enclose_rms_norm,
         gradient=_gradient,
         probes=norm_probes,
+        flow=Flow(Role.NORMALISES, FIRST, gains=(1,), plainly=_normalised),
     ),
     _norm(
         "layer_norm",
@@ -58,6 +70,7 @@ register(
         enclose=enclose_layer_norm,
         gradient=_gradient,
         probes=layer_norm_probes,
+        flow=Flow(Role.NORMALISES, FIRST, gains=(1,), addend=2, plainly=_normalised),
     ),
     _norm(
         "rms_norm_gradient",
@@ -65,6 +78,7 @@ register(
         params=_RmsNorm,
         enclose=enclose_norm_gradient,
         probes=gradient_probes,
+        flow=Flow(data=slice(2, 3), gains=(1,)),
     ),
     _norm(
         "layer_norm_gradient",
@@ -72,5 +86,6 @@ register(
         params=_LayerNorm,
         enclose=partial(enclose_norm_gradient, centres=True),
         probes=gradient_probes,
+        flow=Flow(data=slice(2, 3), gains=(1,)),
     ),
 )

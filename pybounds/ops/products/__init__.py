@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from pybounds.graph.description import Description
+from pybounds.graph.flow import Flow, Role
 from pybounds.graph.primitive import Primitive, bilinear
 from pybounds.graph.registry import register
 from pybounds.ops.products.gradient import matmul_gradient
@@ -17,6 +19,10 @@ class _Scales(TypedDict):
     block: int | None
 
 
+def _summed_axes(node: Description, operand: int) -> tuple[int, ...]:
+    return (max(0, node.inputs[operand].ndim - 1 - operand),)
+
+
 register(
     Primitive(
         "matmul",
@@ -29,6 +35,7 @@ register(
         uses_context=True,
         gradient=matmul_gradient,
         probes=product_probes,
+        flow=Flow(Role.CONTRACTS, slice(2), addend=2, summed=_summed_axes, matrix=True),
         corner=matmul_corner,
         adds=True,
         product=True,
@@ -45,6 +52,7 @@ register(
         error_model="EM-DOT",
         tile=scaled_tile,
         probes=scaled_probes,
+        flow=Flow(Role.CONTRACTS, slice(2), addend=4, gains=(2, 3), summed=_summed_axes),
         adds=True,
         product=True,
         degree=lambda degrees: max([sum(degrees[:4]), *degrees[4:]]),

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description
+from pybounds.graph.flow import Role, reducing
 from pybounds.graph.primitive import Primitive, Remedy, linear
 from pybounds.graph.registry import register
 from pybounds.ops.reductions.enclosure import (
@@ -77,6 +78,7 @@ register(
         uses_context=True,
         gradient=_sum_gradient,
         probes=sum_probes,
+        flow=reducing(Role.CONTRACTS, "axis"),
         remedies=_stored_sums,
         corner=sum_corner,
         adds=True,
@@ -88,6 +90,7 @@ register(
         enclose=enclose_mean,
         gradient=_mean_gradient,
         probes=partial(sum_probes, mean=True),
+        flow=reducing(Role.CONTRACTS, "axis"),
         monotone=True,
         degree=linear,
     ),
@@ -97,6 +100,7 @@ register(
             enclose=enclose_extreme,
             gradient=_extreme_gradient,
             probes=partial(extreme_probes, sign=sign),
+            flow=reducing(Role.MIXES, "axis"),
             picks=slice(None),
             kink=lambda step: step.inputs[0] - _unreduced(step, step),
         )

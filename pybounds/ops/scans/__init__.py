@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.primitive import Primitive, linear
 from pybounds.graph.registry import register
 from pybounds.ops.scans.enclosure import enclose_cumprod, enclose_cumsum, enclose_prod, scan_tile
@@ -20,6 +21,7 @@ register(
         error_model="EM-RED",
         gradient=cumsum_gradient,
         probes=cumsum_probes,
+        flow=Flow(Role.CONTRACTS, FIRST),
         degree=linear,
     ),
     _product("cumprod", enclose=enclose_cumprod, gradient=cumprod_gradient),

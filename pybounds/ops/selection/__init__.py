@@ -7,8 +7,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
+from pybounds.arrays.convert import to_numpy
 from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description, tensor
+from pybounds.graph.flow import EVERY, FIRST, Flow, Role
 from pybounds.graph.primitive import Primitive, linear
 from pybounds.graph.registry import register
 from pybounds.ops.selection.enclosure import (
@@ -70,6 +72,17 @@ def _selection(name: str, theorem: str, **fields: Any) -> Primitive:
     )
 
 
+def _one_hot(node: Description) -> dict[int, int]:
+    """An index that is compared with each of 0, 1, 2, ... picks one of them."""
+    for at, other in enumerate(reversed(node.inputs)):
+        while other.traits.view and len(other.inputs) == 1:
+            other = other.inputs[0]
+        listed = node.params["relation"] in ("equal", "not_equal") and other.array is not None
+        if listed and other.size > 1 and np.array_equal(to_numpy(other.array).ravel(), np.arange(other.size)):
+            return {at: other.size}
+    return {}
+
+
 register(
     _selection(
         "negative",
@@ -77,6 +90,7 @@ register(
         operands=1,
         enclose=partial(enclose_sign, operator.neg),
         gradient=lambda back: (-back.grad,),
+        flow=Flow(Role.ADDS, FIRST, signs=(-1,)),
         changes_sign=True,
         degree=linear,
     ),
@@ -86,6 +100,7 @@ register(
         operands=1,
         enclose=partial(enclose_sign, operator.abs),
         gradient=_abs_gradient,
+        flow=Flow(Role.FUNCTION, FIRST),
         changes_sign=True,
         kink=lambda step: step.inputs[0],
     ),
@@ -97,6 +112,7 @@ register(
             params=_Tie,
             enclose=enclose_extreme,
             gradient=_extreme_gradient,
+            flow=Flow(Role.CHOOSES, EVERY),
             picks=slice(None),
             commutes=True,
             kink=_difference,
@@ -109,6 +125,7 @@ register(
         operands=2,
         params=_Relation,
         enclose=enclose_comparison,
+        flow=Flow(indexes=_one_hot, compares=True),
         kink=_difference,
         jumps=True,
     ),
@@ -118,6 +135,7 @@ register(
         operands=3,
         enclose=enclose_where,
         gradient=_where_gradient,
+        flow=Flow(Role.CHOOSES, slice(1, None)),
         picks=slice(1, None),
         degree=lambda degrees: math.inf if degrees[0] else max(degrees),
     ),
@@ -127,6 +145,7 @@ register(
         operands=2,
         params=_Either,
         enclose=enclose_either,
+        flow=Flow(Role.CHOOSES, EVERY),
         gradient=lambda back: (back.grad, None),
         picks=slice(None),
         degree=linear,

@@ -3,6 +3,11 @@
 from functools import partial
 from typing import Literal, NotRequired, TypedDict
 
+import numpy as np
+
+from pybounds.arrays.convert import Array
+from pybounds.graph.description import Description
+from pybounds.graph.flow import FIRST, Flow, Role, Targets, reducing
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.registry import register
 from pybounds.ops.softmax.cross_entropy import (
@@ -33,6 +38,7 @@ from pybounds.ops.softmax.gradient import (
 )
 from pybounds.ops.softmax.probes import loss_probes, row_probes, valid_classes
 from pybounds.ops.softmax.spec import rows_shape
+from pybounds.rules.draws import Rng
 from pybounds.rules.operands import first_shape
 
 
@@ -57,6 +63,14 @@ class _Factor(TypedDict):
     roundings: Literal[0, 1, 2]
 
 
+def _logits(node: Description, result: Array, rng: Rng) -> Targets:
+    return {0: np.log(abs(result).clip(2.0**-20, None))}
+
+
+_CLASSES = Flow(
+    indexes=lambda loss: {1: loss.inputs[0].shape[loss.params["axis"]]},
+    ignored=lambda loss: loss.params["ignore_index"],
+)
 _rows = partial(
     Primitive,
     operands=1,
@@ -66,7 +80,7 @@ _rows = partial(
     tile=whole_rows,
     probes=row_probes,
 )
-_loss = partial(Primitive, operands=2, params=_Loss, probes=loss_probes, domain=valid_classes)
+_loss = partial(Primitive, operands=2, params=_Loss, probes=loss_probes, domain=valid_classes, flow=_CLASSES)
 
 register(
     _rows(
@@ -76,8 +90,15 @@ register(
         theorem=SOFTMAX,
         uses_context=True,
         gradient=softmax_gradient,
+        flow=Flow(data=FIRST, invert=_logits, weights=True),
     ),
-    _rows("log_softmax", enclose=enclose_log_softmax, theorem=LOG_SOFTMAX, gradient=log_softmax_gradient),
+    _rows(
+        "log_softmax",
+        enclose=enclose_log_softmax,
+        theorem=LOG_SOFTMAX,
+        gradient=log_softmax_gradient,
+        flow=Flow(data=FIRST),
+    ),
     _rows(
         "logsumexp",
         shape=partial(rows_shape, reduced=True),
@@ -85,6 +106,7 @@ register(
         theorem=LOGSUMEXP,
         tile=reduced_rows,
         gradient=logsumexp_gradient,
+        flow=reducing(Role.MIXES, "axes"),
     ),
     _loss(
         "cross_entropy",
@@ -102,6 +124,7 @@ register(
         params=_Factor,
         shape=first_shape,
         enclose=enclose_factor,
+        flow=Flow(Role.ROUNDS, FIRST),
         theorem="PyBounds.cast_error",
         error_model="EM-ELEM",
     ),

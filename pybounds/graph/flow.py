@@ -1,16 +1,23 @@
 """How values flow through an op: what probes need to know to steer them to a step, and on to the output."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pybounds.arrays.convert import Array
-from pybounds.graph.description import Description
+
+if TYPE_CHECKING:
+    from pybounds.graph.description import Description
 
 Targets = Mapping[int, Array]
 """Values that broadcast to some of a step's operands, by position."""
+
+FIRST, EVERY = slice(1), slice(None)
 
 
 class Role(Enum):
@@ -45,17 +52,14 @@ class Flow:
     """The operand that is added at the end, as a bias is."""
     gains: tuple[int, ...] = ()
     """The operands that only scale the result."""
-    pole: bool = False
+    positive: bool = False
     """Whether the argument must be positive."""
     weights: bool = False
     """Whether each row of the result is a set of weights, which can be made to select one term."""
     compares: bool = False
     """Whether the result tells only how its operands are ordered."""
-    rounds_to: Callable[[Description], str | None] = lambda node: None
     summed: Callable[[Description, int], tuple[int, ...]] | None = None
     """For a product, the axes of a factor that a sum runs over. Any after the first are a window's taps."""
-    of_nothing: bool = False
-    """Whether it has a result when there are no terms, as a sum has and a mean has not."""
     matrix: bool = False
     """Whether a product is NumPy's `matmul` of its factors."""
     plainly: Callable[[Description, Sequence[Array]], Array] | None = None
@@ -66,7 +70,20 @@ class Flow:
     """Values for the other operands, with which an error in this one shows in the result."""
     size: Callable[[Description, int], float] = lambda node, operand: 1.0
     """The size of an operand at which the result is most sensitive to it."""
+    influence: Callable[[Description, int, Sequence[Array], Array], Array] | None = None
+    """From the operands' values and a weight for each result: for each element of one operand, about the
+    greatest weighted derivative of a result. By default it is measured, by finite differences."""
     indexes: Callable[[Description], Mapping[int, int]] = lambda node: {}
     """For each operand that holds indices, the length of what it indexes."""
     ignored: Callable[[Description], int | None] = lambda node: None
     """An index that is legal too, and stands for none."""
+
+
+def reducing(role: Role, axes: str) -> Flow:
+    """For a reduction over the axes that the parameter `axes` names."""
+
+    def spread(node: Description, result: Array, rng: np.random.Generator) -> Targets:
+        shape = node.inputs[0].shape
+        return {0: result.reshape([1 if at in node.params[axes] else size for at, size in enumerate(shape)])}
+
+    return Flow(role, FIRST, invert=spread)

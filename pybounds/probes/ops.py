@@ -1,1 +1,0 @@
-"""Former location of each op's probes."""
