@@ -1,6 +1,9 @@
 """The spec that `from_torch` returns."""
 
 from collections.abc import Callable, Hashable
+from enum import Enum
+from numbers import Number
+from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any
 
 import torch
@@ -15,6 +18,9 @@ from pybounds.ops.casts import stored_dtype
 from pybounds.pytorch.lower import Lowering, OtherValues
 from pybounds.pytorch.program import Trace
 from pybounds.pytorch.trace import trace
+
+_VALUES = (Description, Number, str, NoneType, slice, Enum, FunctionType, BuiltinFunctionType, torch.dtype, torch.device)
+"""Arguments that a key tells apart. Any other object may have changed inside since it was traced."""
 
 
 class TorchSpec:
@@ -46,7 +52,7 @@ class TorchSpec:
             values = traced.bind([x for x in leaves if isinstance(x, Description)], replaced)
             return Lowering(values, every_cast=self.every_cast).run(traced)
 
-        if key in self._traces:
+        if key in self._traces and all(isinstance(x, _VALUES) for x in leaves):
             try:
                 return lowered()
             except OtherValues:
@@ -82,14 +88,19 @@ class TorchSpec:
     def _key(self, leaves: list[Any], structure: Any, device: Any) -> Hashable:
         autocast = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
         return (
-            structure,
-            *((x.shape, _dtype(x)) if isinstance(x, Description) else repr(x) for x in leaves),
+            repr(structure),
+            *((x.shape, _dtype(x)) if isinstance(x, Description) else _plain(x) for x in leaves),
             device,
             autocast and torch.get_autocast_dtype(device.type),
             torch.get_default_dtype(),
             *((id(x), x.dtype, x.shape) for x in self._held()),
             *(part.training for part in (() if self._module is None else self._module.modules())),
         )
+
+
+def _plain(x: Any) -> Hashable:
+    # The text tells 1 from 1.0 and True, and 0.0 from -0.0.
+    return x if isinstance(x, FunctionType) else repr(x) if isinstance(x, _VALUES) else None
 
 
 def _dtype(x: Description) -> Any:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+import torch._dynamo  # Shape rules would import it in mid-trace, and its own tensors would be traced.
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -68,8 +69,7 @@ def _recording(recorder: Recorder) -> Iterator[None]:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
         # With oneDNN, an LSTM would be one operator.
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
@@ -132,7 +132,7 @@ def _failure(error: Exception, given: Sequence[Traced]) -> str:
     cause = str(error).strip().partition("\n")[0][:300]
     kinds = ", ".join(f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)} on {x.device}" for x in given)
     advice = "It must run on tensors like these, with PyTorch's own operators."
-    if "HigherOrderOperator" in cause:
+    if "HigherOrderOperator" in cause or " HOP " in cause:
         cause, advice = "it runs a subgraph", "Spell that step out, with Python's own loops and branches."
     elif "CUDA" in cause or "device" in cause:
         advice = 'If it needs a GPU, pass tensors that are there, or give probe device="cuda".'

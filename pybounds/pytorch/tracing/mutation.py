@@ -7,7 +7,7 @@ import torch
 
 from pybounds.pytorch.schemas import defaults
 
-_TWINS = {"_index_put_impl_": "index_put", "__iand__": "bitwise_and", "__ior__": "bitwise_or"}
+_MAKING = ("dtype", "layout", "device", "pin_memory")
 
 
 @cache
@@ -22,14 +22,17 @@ def _inputs(target: Any) -> list[tuple[str, str]]:
     return [(x.name, str(x.type)) for x in kept if not (x.kwarg_only and x.name in _MAKING)]
 
 
-_MAKING = ("dtype", "layout", "device", "pin_memory")
+def _twin_name(name: str) -> str:
+    if name.startswith("__"):
+        return name.replace("__i", "__", 1)
+    return "index_put" if name == "_index_put_impl_" else name.removesuffix("_")
 
 
 @cache
 def functional_twin(target: Any) -> Any:
     """`add.Tensor` for `add_.Tensor` and for `add.out`. None if there is no such operator."""
     name = target.overloadpacket.__name__
-    packet = getattr(getattr(torch.ops, target.namespace), _TWINS.get(name, name.removesuffix("_")), None)
+    packet = getattr(getattr(torch.ops, target.namespace), _twin_name(name), None)
     for overload in (getattr(packet, each) for each in (packet.overloads() if packet else ())):
         schema = overload._schema
         alike = _inputs(overload) == _inputs(target) and len(schema.returns) == len(written(target))
