@@ -19,7 +19,18 @@ from pybounds.pytorch.lower import Lowering, OtherValues
 from pybounds.pytorch.program import Trace
 from pybounds.pytorch.trace import trace
 
-_VALUES = (Description, Number, str, NoneType, slice, Enum, FunctionType, BuiltinFunctionType, torch.dtype, torch.device)
+_VALUES = (
+    Description,
+    Number,
+    str,
+    NoneType,
+    slice,
+    Enum,
+    FunctionType,
+    BuiltinFunctionType,
+    torch.dtype,
+    torch.device,
+)
 """Arguments that a key tells apart. Any other object may have changed inside since it was traced."""
 
 

@@ -169,3 +169,19 @@ def _bilinear(input1: Any, input2: Any, weight: Any, bias: Any) -> Any:
 @defines("angle")
 def _angle(x: Any) -> Any:
     return torch.where(x < 0, torch.pi, torch.where(x.isnan(), x, 0.0))
+
+
+@defines("masked_scatter")
+def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    (chosen,) = mask.reshape(-1).nonzero(as_tuple=True)
+    return x.reshape(-1).index_put([chosen], source.reshape(-1)[: len(chosen)]).reshape(x.shape)
+
+
+@defines("embedding_renorm")
+def _embedding_renorm(x: Any, indices: Any, max_norm: float, norm_type: float) -> Any:
+    used = torch.zeros(len(x), dtype=torch.bool, device=x.device).index_fill(
+        0, indices.reshape(-1).long(), True
+    )
+    norms = torch.linalg.vector_norm(x, norm_type, 1, keepdim=True)
+    return torch.where(used[:, None] & (norms > max_norm), x * (max_norm / (norms + 1e-7)), x)

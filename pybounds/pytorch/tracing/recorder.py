@@ -246,6 +246,21 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = decomposition(func)(*args, **keywords)
         return self._record(func, args, keywords) if result is NotImplemented else result
 
+    def _for_each(self, func: Any, args: Any, keywords: dict[str, Any]) -> Any:
+        """An operator on lists of tensors, as optimisers use."""
+        name = func.overloadpacket.__name__.removeprefix("_foreach_")
+        method = name.replace("maximum", "clamp_min").replace("minimum", "clamp_max")
+        if not hasattr(torch.Tensor, method) or method == "norm":
+            raise Refusal(f"{operator_name(func)} is not covered. Loop over the tensors instead.")
+        scaled = name.startswith("addc") and len(args) > 3
+        results = []
+        for at in range(len(args[0])):
+            x, *others = (each[at] if isinstance(each, list) else each for each in args)
+            named = keywords | {"value": others.pop()} if scaled else keywords
+            with self._defining():
+                results.append(getattr(x, method)(*others, **named))
+        return None if func._schema.is_mutable else results
+
     def _equal(self, _: Any, args: Any, __: dict[str, Any]) -> bool:
         with self._defining():
             return args[0].shape == args[1].shape and bool((args[0] == args[1]).all())
@@ -272,6 +287,8 @@ def _handler(func: Any) -> Callable[[Recorder, Any, Any, dict[str, Any]], Any]:
         return lambda recorder, _, args, __: recorder.read(args[0], torch.Tensor.item)
     if name == "nonzero":
         return Recorder._nonzero
+    if name.startswith("_foreach_"):
+        return Recorder._for_each
     if name == "equal":
         return Recorder._equal
     if name == "lift_fresh":
