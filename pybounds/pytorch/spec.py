@@ -14,7 +14,7 @@ from pybounds.arrays.dtypes import torch_dtype
 from pybounds.arrays.target import KERNEL_DEVICE
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, walk
-from pybounds.ops.casts import stored_dtype
+from pybounds.graph.passes import stored_dtype
 from pybounds.pytorch.lower import Lowering, OtherValues
 from pybounds.pytorch.program import Trace
 from pybounds.pytorch.trace import trace

@@ -1,7 +1,6 @@
 """Serving kernels, against references that were not written for pybounds."""
 
 import math
-from functools import partial
 
 import pytest
 import torch
