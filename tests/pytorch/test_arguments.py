@@ -61,8 +61,9 @@ def test_batch_norm_honours_training_and_momentum(norm, training):
 
 QUICK = """
     addbmm as_strided_scatter baddbmm cdist cosh diagonal_copy fmax index_select linalg.vector_norm logaddexp
-    masked_scatter native_batch_norm nn.functional.avg_pool2d nn.functional.bilinear nn.functional.cross_entropy
-    nn.functional.embedding nn.functional.embedding_bag nn.functional.instance_norm
+    masked_scatter native_batch_norm nn.functional.avg_pool2d nn.functional.bilinear
+    nn.functional.cross_entropy nn.functional.embedding
+    nn.functional.embedding_bag nn.functional.instance_norm
     nn.functional.interpolate.bicubic nn.functional.interpolate.bilinear nn.functional.pad.circular
     nn.functional.softplus repeat sinh std_mean view_copy
 """
