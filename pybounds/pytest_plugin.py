@@ -78,7 +78,7 @@ class Kernels:
         return list_files((), self.project)
 
     @cached_property
-    def _configured(self) -> dict[Path, Path]:
+    def configured(self) -> dict[Path, Path]:
         return {path.resolve(): path for path in self.listing.python}
 
     @cached_property
@@ -95,7 +95,7 @@ class Kernels:
             return None
         if any(file_path.match(pattern) for pattern in parent.config.getini("python_files")):
             return None
-        named = file_path.resolve() in self._configured
+        named = file_path.resolve() in self.configured
         return pytest.Module.from_parent(parent, path=file_path) if named else None
 
     @pytest.hookimpl(wrapper=True)
@@ -119,13 +119,13 @@ class Kernels:
         yield from (
             KernelItem.from_parent(module, name=printable(e.name), kernels=self, entry=e) for e in new
         )
-        if path not in self._configured:
+        if path not in self.configured:
             return
         reports = []
         if skipped:
             reports.append(Report(verdict=Verdict.NOT_RUN, name=path.name, message="pytest skipped the file"))
         elif not new and not any(belongs_to(entry, path, vars(module.obj)) for entry in REGISTERED):
-            self._empty.append(self._configured[path])
+            self._empty.append(self.configured[path])
         if self.options.receipts:
             names = [entry.name for entry in REGISTERED]
             reports += unanswered(self.options.receipts, self.project.root, [path], names)
@@ -146,7 +146,7 @@ class Kernels:
             items.append(KernelItem.from_parent(session, name="pybounds", kernels=self, entry=problems))
 
     def _unmet(self) -> list[Path]:
-        return [path for path in self._configured if path not in self._met]
+        return [path for path in self.configured if path not in self._met]
 
     def pytest_report_collectionfinish(self) -> list[str]:
         whole = self.config.args_source != pytest.Config.ArgsSource.ARGS
@@ -213,6 +213,13 @@ class KernelItem(pytest.Item):
         super().__init__(**keywords)
         self.kernels, self.entry = kernels, entry
         self.add_marker("pybounds")
+
+    def iter_markers_with_node(self, name: str | None = None) -> Iterator[tuple[Any, pytest.Mark]]:
+        """A file that the project names cannot mark its kernels as skipped, for `check` would run them."""
+        named = self.path.resolve() in self.kernels.configured
+        for node, mark in super().iter_markers_with_node(name):
+            if not (named and node is not self and mark.name in ("skip", "skipif", "xfail")):
+                yield node, mark
 
     def runtest(self) -> None:
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pybounds.judge.cases import SUFFIX
 from pybounds.probes.folder import MANIFEST, is_probe_folder
 from pybounds.registry.imports import ImportGraph
-from pybounds.registry.project import Project
+from pybounds.registry.project import Project, import_root
 
 
 @dataclass
@@ -41,6 +41,22 @@ class Listing:
         self.problems += (f"{path} registers no kernel." for path in lost)
         if rest := [str(path) for path in empty if path not in lost]:
             yield f"No kernel is registered in {', '.join(rest)}"
+
+    def _clashes(self) -> Iterator[str]:
+        """Python keeps one module of a name, so a kernel would be checked with another folder's helper."""
+        places: dict[str, dict[Path, bool]] = {}
+        for path in map(Path.resolve, self.python):
+            root, imported = import_root(path), self.graph.imported_by(path)
+            for file in (file for file in (path, *imported) if import_root(file) == root):
+                top = root / file.relative_to(root).parts[0]
+                known = places.setdefault(top.stem, {})
+                known[top] = known.get(top, False) or file in imported
+        for name, known in places.items():
+            if len(known) > 1 and any(known.values()):
+                yield (
+                    f"{' and '.join(map(str, known))} are both imported as {name}, so one would stand in for "
+                    "the other. Rename one, or check their folders in separate runs."
+                )
 
     def _add(self, path: Path) -> None:
         if not path.exists():
@@ -79,6 +95,8 @@ def list_files(paths: Sequence[Path], project: Project) -> Listing:
         listing._add(path)
     listing.named = [path for path in paths or project.kernels if paths or path not in project.matched]
     listing.skipped = {path: why for path, why in listing.skipped.items() if path not in listing.python}
+    if len({import_root(path.resolve()) for path in listing.python}) > 1:
+        listing.problems += listing._clashes()
     return listing
 
 

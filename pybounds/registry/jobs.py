@@ -105,11 +105,13 @@ def check_loaded(loaded: Loaded, entry: Registration, options: Options) -> Repor
 def _with_receipts(loaded: Loaded, entry: Registration, report: Report, options: Options) -> Report:
     if options.receipts is None:
         return report
-    standing = receipts.standing(options.receipts, entry, loaded)
+    standing = receipts.standing(options.receipts, entry, loaded, ran=report.verdict != Verdict.NOT_RUN)
     if report.verdict == Verdict.NOT_RUN:
         report.details["fresh_receipt"] = standing.verdict == Verdict.PASS
         report.message += f"; {standing.why}"
-        report.verdict = standing.verdict if standing.verdict and standing.failed else report.verdict
+        report.verdict = (
+            standing.verdict if standing.verdict and standing.verdict != Verdict.PASS else report.verdict
+        )
     elif standing.failed and report.verdict in (Verdict.PASS, Verdict.UNCHECKED):
         report.message = f"nothing failed in this run, but {standing.why}"
         report.verdict = standing.verdict or report.verdict

@@ -91,7 +91,9 @@ def read_receipt(path: Path) -> dict[str, Any]:
     return receipt
 
 
-def standing(folder: Path, entry: Registration, loaded: Loaded) -> Standing:
+def standing(folder: Path, entry: Registration, loaded: Loaded, *, ran: bool) -> Standing:
+    """`ran` says that the kernel has just been checked on this machine."""
+    here = _device_name(Framework(entry.setup.framework, entry.setup.device)) if ran else None
     fresh: dict[Path, dict[str, Any]] = {}
     stale = []
     for path in sorted(folder.glob(f"{_stem(entry.name)}.*.json")):
@@ -103,8 +105,13 @@ def standing(folder: Path, entry: Registration, loaded: Loaded) -> Standing:
         changed = list(_changes(receipt, entry, loaded))
         if "files" not in receipt and receipt["verdict"] in _NO_FAULT:
             changed.append("it is from a release that did not record every file loaded")
+        device, failure = receipt["key"]["device"], receipt["verdict"] not in _NO_FAULT
+        if failure and device != here:
+            # Only an edit, or a new run on that device, answers a failure. Another NumPy here does not.
+            changed = [change for change in changed if change.startswith(("source.", "it is for"))]
         if changed:
-            stale.append(f"its receipt from {receipt['key']['device']} is stale: {'; '.join(changed)}")
+            said = f", which says {receipt['verdict']}," * failure
+            stale.append(f"its receipt from {device}{said} is stale: {'; '.join(changed)}")
         else:
             fresh[path] = receipt
     verdict = worst(Verdict(receipt["verdict"]) for receipt in fresh.values()) if fresh else None
@@ -116,22 +123,26 @@ def standing(folder: Path, entry: Registration, loaded: Loaded) -> Standing:
 
 
 def unanswered(folder: Path, root: Path, files: Iterable[Path], names: Collection[str]) -> Iterator[Report]:
-    """Failures on record for kernels of these very files, which did not register them on this machine."""
+    """Kernels that these files registered where their receipts were written, and did not register here."""
     resolved = {path.resolve() for path in files}
     for path in sorted(folder.glob("*.json")):
         try:
             receipt = read_receipt(path)
         except UsageError:
             continue
-        if receipt["name"] in names or receipt["verdict"] in _NO_FAULT:
-            continue
         own, source = [(root / name).resolve() for name in receipt.get("files", ())], receipt["key"]["source"]
         homes = (
-            own[:1] * bool(resolved.intersection(own)) if own else [f for f in resolved if f.name in source]
+            own[:1] if resolved.intersection(own) else [f for f in resolved if not own and f.name in source]
         )
-        if any(_digests(source, home.parent) == source for home in homes):
-            message = f"it cannot be loaded here, and {_says(path, receipt)}"
+        if receipt["name"] in names or not homes:
+            continue
+        unchanged = any(_digests(source, home.parent) == source for home in homes)
+        if unchanged and receipt["verdict"] != Verdict.PASS:
+            message = f"it is not registered here, and {_says(path, receipt)}"
             yield Report(verdict=Verdict(receipt["verdict"]), name=receipt["name"], message=message)
+        elif own and not unchanged:
+            message = f"it is not registered here, and its receipt is stale. If it is gone, delete {path}"
+            yield Report(verdict=Verdict.NOT_RUN, name=receipt["name"], message=message)
 
 
 def ambiguous(names: Iterable[str]) -> list[str]:

@@ -59,7 +59,7 @@ def test_ctrl_c_shows_the_verdicts_so_far(project):
 
 def test_pytest_runs_what_check_does_and_survives_an_exit(project):
     project.kernel("d/exits.py", ENDINGS["exits"][0], IMPORTS)
-    project.kernel("build/generated.py", "return x * 3")
+    project.kernel("build/generated.py", "return x * 3", "import pytest; pytestmark = pytest.mark.skip")
     project.kernel("lib.py", name="wrapped")
     project.write("d/wraps.py", "import functools, lib\nfast = functools.partial(lib.wrapped)")
     project.write("d/skips.py", "import pybounds, pytest\npytest.importorskip('no_such_framework')")

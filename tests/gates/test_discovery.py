@@ -72,3 +72,12 @@ def test_control_characters_stay_text(project):
     project.kernel("k.py", r"raise ValueError('\x1b[2J')", extra=r"name='a\x00b\x08c\nd'")
     output = project.run("check", "k.py").output
     assert r"a\x00b\x08c\nd" in output and not set("\x00\x08\x1b") & set(output)
+
+
+def test_one_folder_s_helper_cannot_stand_in_for_another_s(project):
+    for folder, factor in [("a", 2), ("b", 3)]:
+        project.kernel(f"{folder}/k.py", "return x * FACTOR", "from impl import FACTOR", name=folder)
+        project.write(f"{folder}/impl.py", f"FACTOR = {factor}")
+    done = project.run("check", "a", "b")
+    assert done.exit_code == 2 and "both imported as impl" in done.said
+    assert [project.run("check", folder).exit_code for folder in "ab"] == [0, 1]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pybounds.registry import receipts
 from pybounds.registry.declaration import digest
 
 READ = "--receipts", "receipts"
@@ -114,3 +115,27 @@ def test_a_receipt_of_the_first_release_is_read_and_says_why_it_is_stale(project
     path.write_text(json.dumps(old | {"digest": digest(old)}))
     done = in_ci(project)
     assert done.exit_code == 4 and "did not record every file" in done.said
+
+
+def test_a_failure_on_another_device_is_not_answered_by_a_run_here(project, monkeypatch):
+    # As with `device="cuda" if torch.cuda.is_available() else "cpu"`, the declaration follows the machine.
+    imports = "import os; GPU = 'GPU' in os.environ"
+    project.kernel("k.py", "return x * (2 + GPU)", imports, "repeats=2 + GPU")
+    with monkeypatch.context() as there:
+        there.setenv("GPU", "1")
+        there.setattr(receipts, "_device_name", lambda framework: "H100")
+        project.run("check", "k.py", *WRITE)
+    done = project.run("check", "k.py", *READ)
+    assert done.exit_code == 1 and "from H100 says mismatch" in done.said
+
+
+def test_a_kernel_that_is_registered_only_beside_its_device_still_needs_a_fresh_receipt(project, monkeypatch):
+    project.kernel("gpu.py", "return x * 2 * 1")
+    project.kernel("k.py", imports="import os\nif 'GPU' in os.environ: import gpu")
+    with monkeypatch.context() as there:
+        there.setenv("GPU", "1")
+        project.run("check", "k.py", *WRITE)
+    assert project.run("check", "k.py", *READ).exit_code == 0
+    project.edit("gpu.py", "* 1", "* 3")
+    done = project.run("check", "k.py", *READ)
+    assert done.exit_code == 4 and "gpu: it is not registered here" in done.said
