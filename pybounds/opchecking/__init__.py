@@ -34,9 +34,13 @@ def opcheck(
     `AssertionError`, or `Refusal` if no theorem covers the reference.
     """
     __tracebackhide__ = True
+    import torch
+
     try:
-        checks = pose(kernel, reference, args, kwargs, backward=backward, dynamic=dynamic, **options)
-        report = run_checks(name_of(kernel), checks)
+        # Inference tensors have neither gradients nor the versions that show an update in place.
+        with torch.inference_mode(False):
+            checks = pose(kernel, reference, args, kwargs, backward=backward, dynamic=dynamic, **options)
+            report = run_checks(name_of(kernel), checks)
     except Refusal as refusal:
         if raise_exception:
             raise

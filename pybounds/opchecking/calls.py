@@ -42,7 +42,7 @@ class Call:
         held = [(x, tensors[at], at in wanted) for at in range(count, len(tensors)) for x in leaves[at]]
         with own_buffers(self._module, self._buffers), lent(held), torch.set_grad_enabled(bool(wanted)):
             returned = problem.flat.arguments.call(self.__wrapped__, given)
-            results = tensors_of(returned) if problem.behaviour.results else {}
+            results = tensors_of(returned) if problem.behaviour.returns else {}
             yield results | {problem.slots[at].name: given[at] for at in updated}, leaves
 
 

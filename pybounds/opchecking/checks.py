@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from pybounds.judge.report import Later, Report, combine
@@ -32,6 +33,7 @@ class Check:
 
 def name_of(kernel: Any) -> str:
     """A method, such as `Function.apply`, goes by its class."""
+    kernel = kernel.func if isinstance(kernel, partial) else kernel
     owner, name = getattr(kernel, "__self__", None), getattr(kernel, "__name__", type(kernel).__name__)
     if name in ("apply", "forward", "__call__") and owner is not None:
         return owner.__name__ if isinstance(owner, type) else type(owner).__name__

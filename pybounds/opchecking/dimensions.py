@@ -1,8 +1,9 @@
 """Which dimensions of a call go together, and other sizes at which the reference still runs."""
 
+import itertools
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ Shapes = tuple[tuple[int, ...], ...]
 """The shape of each tensor of a call."""
 
 _USUAL_BLOCK = 128
+_MOST_TIED = 3
 
 
 def other_shapes(
@@ -29,16 +31,27 @@ def other_shapes(
         values = example | changed
         return tuple(tuple(n if isinstance(n, int) else int(n.subs(values)) for n in each) for each in sizes)
 
+    # A given index may lie past the end of a smaller tensor.
+    shrinks = all(x.is_floating_point() or each for x, each in zip(samples, free, strict=True))
     tried = []
     together: dict[Any, int] = {}
-    for symbol, size in example.items():
-        step = next((step for step in _divisors(size) if runs(shapes({symbol: size + step}))), None)
-        if step is not None:
+    for number, (group, size) in enumerate(_groups(example, together.keys())):
+        steps = (step for step in _divisors(size) if runs(shapes(dict.fromkeys(group, size + step))))
+        if step := next(steps, None):
             beyond = step * (max(2 * size, _USUAL_BLOCK) // step + 1)
-            tried += [{symbol: n} for n in (size + step, size - step, step, beyond) if n]
-            together[symbol] = size + step * (2 * len(together) + 1)
+            chosen = [size + step, *[size - step, step] * shrinks, beyond]
+            tried += [dict.fromkeys(group, n) for n in chosen if n]
+            together |= dict.fromkeys(group, size + step * (1 + 2 * (number % 4)))
     found = dict.fromkeys(map(shapes, [*tried, together]))
     return [each for each in found if each != shapes({}) and runs(each)]
+
+
+def _groups(example: dict[Any, int], varied: Container[Any]) -> Iterator[tuple[tuple[Any, ...], int]]:
+    """Each symbol alone; then, since tracing misses some ties, equal ones that are not yet `varied`."""
+    for count in range(1, _MOST_TIED + 1):
+        for group in itertools.combinations(example, count):
+            if len({example[x] for x in group}) == 1 and not any(x in varied for x in group):
+                yield group, example[group[0]]
 
 
 def _divisors(size: int) -> Iterator[int]:

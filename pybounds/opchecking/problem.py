@@ -67,10 +67,9 @@ class Problem:
         samples = [x.sample(sizes, self.options["dtype"], self.options["device"]) for x in arguments]
         self.behaviour = observe(self.flat, samples, self.differentiated)
         self.flat.updated = self.behaviour.updated
-        updates = {arguments[at].name: samples[at] for at in self.behaviour.updated}
-        for name in updates:
+        for name in (arguments[at].name for at in self.behaviour.updated):
             self.inputs[name] = replace(self.inputs[name], role="inout")
-        outputs = self.behaviour.results | updates
+        outputs = self.behaviour.outputs
         self.output_dtypes = {name: dtype_name(x.dtype) for name, x in outputs.items()}
         self.differentiable = [name for name, x in outputs.items() if x.requires_grad]
         if not self.differentiable and self.differentiated:
@@ -79,6 +78,9 @@ class Problem:
             self.differentiated = []
         self.gradient_names = tuple(f"grad_{self.slots[at].name}" for at in self.differentiated)
         self.output_shapes: list[Any] = [tuple(x.shape) for x in outputs.values()]
+        self.notes = []
+        if buffers := self.behaviour.updated_buffers:
+            self.notes.append(f"The reference updates {', '.join(buffers)}. Buffers are not judged.")
         if dynamic:
             self._vary([x.detach() for x in samples])
         elif sizes and self.differentiated:
@@ -92,8 +94,7 @@ class Problem:
         example = {x.name: x.given.detach() for x in self.slots if not x.declared}
         options = self.options | {"example": example}
         forward = ForwardCall(kernel, self)
-        if buffers := self.behaviour.updated_buffers:
-            forward.notes.append(f"The reference updates {', '.join(buffers)}. Buffers are not judged.")
+        forward.notes += self.notes
         spec = Forward(self.traced, tuple(self.output_dtypes))
         typed = {"out_dtype": named(self.output_dtypes)} | options
         checks = [Check("forward", forward, spec, self.inputs, typed, forward.notes)]
@@ -133,6 +134,7 @@ class Problem:
         free = [x.value is None for x in given[: len(samples)]]
         others = other_shapes(self.flat, samples, free, lambda x: bool(self._output_shapes(x + fixed)))
         if not others:
+            self.notes.append("dynamic=True found no size that the reference lets vary.")
             return
         table = [example + tuple(self.output_shapes)]
         table += [each + fixed + (self._output_shapes(each + fixed) or ()) for each in others]

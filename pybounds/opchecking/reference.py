@@ -9,7 +9,7 @@ import torch
 from pybounds.errors import UsageError
 from pybounds.gradients.vjp import Vjp
 from pybounds.opchecking.arguments import Arguments, tensors_of
-from pybounds.opchecking.modules import lent, module_of, own_buffers
+from pybounds.opchecking.modules import lent, module_of, own_buffers, same
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -29,20 +29,19 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
 
 @dataclass(frozen=True, eq=False)
 class Behaviour:
-    results: dict[str, Any]
-    """The tensors that the reference returned, by name."""
+    outputs: dict[str, Any]
+    """The tensors that the reference returned, and then those that it updated, by name."""
+    returns: bool
     updated: list[int]
     """The positions of the tensors that it changed in place."""
     updated_buffers: list[str]
 
 
-def observe(flat: Flat, tensors: list[Any], differentiated: Sequence[int]) -> Behaviour:
+def observe(flat: Flat, tensors: Sequence[Any], differentiated: Sequence[int]) -> Behaviour:
     """Runs the reference once, on `tensors`, and leaves its module as it was."""
     with torch.enable_grad():
-        tensors[:] = [
-            x.requires_grad_().clone() if at in differentiated else x for at, x in enumerate(tensors)
-        ]
-    versions = [tensor._version for tensor in tensors]
+        tensors = [x.requires_grad_().clone() if at in differentiated else x for at, x in enumerate(tensors)]
+    before = [(x._version, x.detach().clone(), x.grad_fn) for x in tensors]
     parameters = [
         (x, x.detach().clone(), at in differentiated) for at, x in enumerate(flat.parameters(), len(tensors))
     ]
@@ -51,13 +50,20 @@ def observe(flat: Flat, tensors: list[Any], differentiated: Sequence[int]) -> Be
             results = tensors_of(flat.arguments.call(flat.reference, tensors))
     except Exception as error:
         raise UsageError(f"The reference raised {type(error).__name__} on the example: {error}") from error
-    updated = [at for at, tensor in enumerate(tensors) if tensor._version != versions[at]]
+    # A write through `.data` leaves the version as it was.
+    updated = [
+        at for at, x in enumerate(tensors) if x._version != before[at][0] or not same(x, before[at][1])
+    ]
+    untracked = {id(tensors[at]) for at in updated if tensors[at].grad_fn is before[at][2]}
     if not (results or updated) or not all(map(torch.is_tensor, results.values())):
         raise UsageError(
             "The reference must return a torch tensor, or a tuple, list or dict of them, or update an "
             "argument in place."
         )
-    return Behaviour(results, updated, [name.removeprefix("reference.") for name in changed])
+    outputs = results | {flat.arguments.slots[at].name: tensors[at] for at in updated}
+    # An optimiser's step, under `no_grad`, has no backward pass.
+    outputs = {name: x.detach() if id(x) in untracked else x for name, x in outputs.items()}
+    return Behaviour(outputs, bool(results), updated, [name.removeprefix("reference.") for name in changed])
 
 
 def named(outputs: Mapping[str, Any]) -> Any:

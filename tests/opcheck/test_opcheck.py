@@ -54,7 +54,8 @@ def test_a_pass_is_returned_and_a_failure_raises():
 
 def test_the_example_is_itself_a_probe():
     x = torch.full((4,), 1234.5)
-    assert verdict(lambda x: torch.where(x == 1234.5, 0, -x), torch.neg, (x,)) == "mismatch"
+    with torch.inference_mode():
+        assert verdict(lambda x: torch.where(x == 1234.5, 0, -x), torch.neg, (x,)) == "mismatch"
 
 
 def test_integers_and_plain_values_are_kept_and_an_input_overrides():
@@ -101,6 +102,16 @@ def test_in_place_updates_come_from_the_reference():
     assert verdict(reference, forgets, (args[0], pb.Input((2, 5), role="scratch"))) == "pass"
     assert verdict(lambda x, out: torch.neg(x, out=out), fills, args) == "pass"
     assert verdict(lambda x, out: -x, fills, args) == "mismatch"
+
+
+def test_an_optimisers_step_has_no_backward_pass():
+    @torch.no_grad()
+    def step(parameter, grad):
+        parameter.sub_(grad, alpha=0.125)
+
+    args = nn.Parameter(torch.randn(6)), torch.randn(6)
+    assert [check.direction for check in pose(step, step, args)] == ["forward"]
+    assert verdict(step, step, args) == "pass"
 
 
 def test_a_layout_that_raises_is_declined_and_one_that_is_misread_fails():
@@ -220,6 +231,14 @@ def test_dynamic_finds_which_dimensions_go_together():
     (check,) = pose(reference, reference, args, dynamic=True)
     (rows, inner), (depth, width), (same_rows, half) = (x.shape for x in check.inputs.values())
     assert (rows, inner) == (same_rows, depth) and len({rows, inner, width, half}) == 4
+
+
+def test_dynamic_ties_keys_to_values_and_keeps_given_indices_legal():
+    attention, loss = F.scaled_dot_product_attention, F.cross_entropy
+    (check,) = pose(attention, attention, [torch.randn(1, 1, 2, 2) for _ in "qkv"], dynamic=True)
+    assert check.inputs["arg1"].shape[2] == check.inputs["arg2"].shape[2] != 2
+    (check,) = pose(loss, loss, (torch.randn(2, 10), torch.tensor([9, 0])), dynamic=True)
+    assert sorted(sizes["d0"] for sizes in check.options["sizes"]) == [10, 11, 129]
 
 
 def test_dynamic_meets_a_tail_forward_and_backward():
