@@ -46,6 +46,7 @@ def test_a_user_can_describe_a_matrix_unit():
         lambda: pb.Profile("my-npu", "its manual", units=(8,)),
         lambda: pb.MatrixUnit(("int8",), 8, 24),
         lambda: pb.MatrixUnit(("float16",), 0, 24),
+        lambda: pb.MatrixUnit(("float16",), 8, 10**12),
     ],
 )
 def test_a_malformed_profile_is_an_error(build):

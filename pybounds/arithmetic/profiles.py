@@ -9,6 +9,8 @@ from pybounds.arrays.convert import Device
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal, UsageError
 
+_MOST_BITS = 4096
+
 
 @dataclass(frozen=True)
 class MatrixUnit:
@@ -29,6 +31,8 @@ class MatrixUnit:
         for name in ("block_size", "kept_bits", "result_bits"):
             if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
                 raise UsageError(f"A matrix unit's {name} must be a positive integer.")
+        if max(self.kept_bits, self.result_bits) > _MOST_BITS:
+            raise UsageError(f"A matrix unit keeps at most {_MOST_BITS} bits.")
 
     @property
     def precision(self) -> int:

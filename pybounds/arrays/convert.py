@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.dlpack import dlpack_kind, from_dlpack, speaks_dlpack
+from pybounds.arrays.dlpack import ROCM, dlpack_kind, from_dlpack, speaks_dlpack
 from pybounds.arrays.dtypes import NUMPY, dtype_name, torch_dtype
 from pybounds.errors import UsageError
 
@@ -138,11 +138,9 @@ def device_of(x: Any) -> Device:
     kind = dlpack_kind(x) if speaks_dlpack(x) and not isinstance(x, np.ndarray) else "cpu"
     if kind == "cuda" and is_torch(tensor := from_dlpack(x)):
         return torch_device(tensor.device)
-    # CuPy says which GPU it is on, with no help from torch.
-    capability = getattr(getattr(x, "device", None), "compute_capability", None)
-    return (
-        Device("nvidia", f"sm{capability}") if capability and x.__dlpack_device__()[0] != 10 else Device(kind)
-    )
+    # CuPy says which GPU it is on, with no help from torch. On ROCm its number is not NVIDIA's.
+    number = getattr(getattr(x, "device", None), "compute_capability", None)
+    return Device("nvidia", f"sm{number}") if number and x.__dlpack_device__()[0] != ROCM else Device(kind)
 
 
 def kernel_device(out: Any, inputs: Iterable[Array]) -> Device:

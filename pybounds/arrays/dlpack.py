@@ -7,7 +7,8 @@ import numpy as np
 
 from pybounds.errors import UsageError
 
-_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 8: "mps", 10: "cuda", 11: "cpu", 13: "cuda", 14: "xpu"}
+ROCM = 10
+_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 8: "mps", ROCM: "cuda", 11: "cpu", 13: "cuda", 14: "xpu"}
 """DLPack's device types, by torch's names for them. Pinned memory is the host's."""
 
 
@@ -25,8 +26,7 @@ def from_dlpack(x: Any) -> Any:
     kind = dlpack_kind(x)
     readers = [_by_torch, _by_numpy] if kind == "cuda" else [_by_numpy, _by_torch]
     reasons = []
-    # MLX's memory is shared with the host, and is offered as a buffer.
-    for reader in [*readers, *[lambda x: np.asarray(memoryview(x))] * (kind == "mps")]:
+    for reader in [*readers, *[_as_buffer] * (kind == "mps")]:
         try:
             return reader(x)
         except (BufferError, RuntimeError, TypeError, ValueError, AssertionError) as error:
@@ -36,6 +36,11 @@ def from_dlpack(x: Any) -> Any:
 
 def _by_numpy(x: Any) -> Any:
     return np.from_dlpack(x) if dlpack_kind(x) == "cpu" else np.from_dlpack(x, device="cpu")
+
+
+def _as_buffer(x: Any) -> Any:
+    """MLX's memory is shared with the host."""
+    return np.asarray(memoryview(x))
 
 
 def _by_torch(x: Any) -> Any:

@@ -72,6 +72,10 @@ class Traits:
     neutral: float | None = None
     """The second operand that leaves the first unchanged."""
     commutes: bool = False
+    multiply_adds: Callable[[Description], int] = lambda node: 0
+    """How many it takes, if that can far exceed the number of its operands' elements."""
+    scores: Callable[[Description], int] = lambda node: 0
+    """How many inner values it computes that are neither operands nor results."""
     degree: Callable[[Sequence[float]], float] = not_polynomial
     """From each operand's degree as a polynomial in some input, that of the result."""
     kink: Callable[[Description], Description] | None = None

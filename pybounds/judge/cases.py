@@ -20,7 +20,7 @@ from pybounds.graph.serialise import from_graph, to_graph
 from pybounds.judge.compare import judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict, worst
-from pybounds.judge.work import require_bounded_work
+from pybounds.judge.work import require_bounded_work, require_few_steps
 
 VERSION = 1
 SUFFIX = ".safetensors"
@@ -108,6 +108,7 @@ def read_case(path: Path) -> Case:
         with suppress(json.JSONDecodeError):
             parse_json(metadata.get(key, "0"), f"{path}: its {key}")
     if "spec" in metadata:
+        require_few_steps(metadata["spec"], tensors.values(), str(path))
         expected = from_graph(entry("spec", dict, {}), inputs)
     elif "op" not in metadata:
         raise UsageError(f"{path} is not a case file: its metadata has neither op nor spec.")

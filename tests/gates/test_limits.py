@@ -17,6 +17,7 @@ from pybounds.files.source import parse_source
 from pybounds.graph.evaluator import Evaluation
 from pybounds.graph.registry import find_function
 from pybounds.graph.serialise import to_graph
+from pybounds.judge.work import require_bounded_work
 
 X = np.arange(1, 9, dtype=np.float32)
 CPU = {"arithmetic": '{"profile": "cpu"}'}
@@ -45,6 +46,9 @@ def spread(*shape):
 
 HUGE = {
     "sum": lambda: pb.sum(spread(10**10, 8), 0),
+    "product": lambda: pb.matmul(spread(8192, 8192), spread(8192, 8192)),
+    "convolution": lambda: pb.conv1d(spread(1, 1, 10**7), spread(1, 1, 10**6)),
+    "attention": lambda: pb.attention(*[spread(1, 1, 10**6, 1)] * 3),
     "empty_sum": lambda: pb.sum(spread(10**15, 0, 8), (0, 1)),
 }
 
@@ -54,6 +58,14 @@ def test_work_out_of_all_proportion_is_refused(project, kind):
     write_case(HUGE[kind](), X)
     done = project.run("check", "c.safetensors")
     assert done.exit_code == 2 and "PYBOUNDS_MAX_WORK" in done.said
+
+
+def test_the_limit_on_work_is_above_real_use():
+    square, keys = (np.broadcast_to(X[0], shape) for shape in [(2**16, 2**16), (1, 8, 128_000, 64)])
+    require_bounded_work(pb.matmul(square, square), [square] * 3, "a product")
+    require_bounded_work(pb.attention(keys, keys, keys), [keys] * 4, "attention")
+    with pytest.raises(pb.UsageError, match="PYBOUNDS_MAX_WORK"):
+        require_bounded_work(pb.matmul(square, square), [X], "the same from a small file")
 
 
 def test_the_limit_on_work_can_be_overridden(project, monkeypatch):
@@ -131,3 +143,9 @@ def test_the_widest_step_of_a_long_chain_takes_one_evaluation(monkeypatch):
     evaluations, running = [], Evaluation.running
     monkeypatch.setattr(Evaluation, "running", lambda self: evaluations.append(1) or running(self))
     assert (report.widest_step, len(evaluations)) == ("cast (step 121 of 200)", 1)
+
+
+def test_a_vast_graph_is_refused_before_it_is_built(project):
+    spec = '{"nodes": [' + '{"op": "abs"},' * 200_000
+    safetensor.write(Path("c.safetensors"), {"x": X, "out": X}, CPU | {"spec": spec})
+    assert "PYBOUNDS_MAX_WORK" in project.run("check", "c.safetensors").said

@@ -45,6 +45,11 @@ def _stored_gradients(probabilities: Description) -> Iterator[Remedy]:
         yield Remedy({"steps": {"matmul": {"partials": dtype, "partial_roundings": count}}}, cause)
 
 
+def _scores(step: Description) -> int:
+    q, k = step.inputs[:2]
+    return math.prod(q.shape[:-1]) * k.shape[-2]
+
+
 _attention = partial(
     Primitive,
     operands=range(3, 5),
@@ -52,6 +57,8 @@ _attention = partial(
     theorem=THEOREM,
     error_model="EM-ATT",
     tile=row_tile,
+    scores=_scores,
+    multiply_adds=lambda step: 2 * _scores(step) * step.inputs[0].shape[-1],
     flow=SCORING,
 )
 

@@ -67,6 +67,11 @@ def _summed_axes(node: Description, operand: int) -> tuple[int, ...]:
     return (int(node.op in FORWARD), *taps) if operand else (len(geometry.batch),)
 
 
+def _multiply_adds(step: Description) -> int:
+    geometry = geometry_of(step)
+    return math.prod(geometry.output_shape) * math.prod(geometry.weight_shape[1:])
+
+
 _convolution = partial(
     Primitive,
     operands=range(2, 4),
@@ -80,6 +85,7 @@ _convolution = partial(
     flow=Flow(Role.CONTRACTS, slice(2), addend=2, summed=_summed_axes),
     mixing=_transforms,
     product=True,
+    multiply_adds=_multiply_adds,
     degree=bilinear,
 )
 

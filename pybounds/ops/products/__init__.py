@@ -23,6 +23,10 @@ def _summed_axes(node: Description, operand: int) -> tuple[int, ...]:
     return (max(0, node.inputs[operand].ndim - 1 - operand),)
 
 
+def _multiply_adds(product: Description) -> int:
+    return product.size * product.inputs[0].shape[-1]
+
+
 register(
     Primitive(
         "matmul",
@@ -39,6 +43,7 @@ register(
         corner=matmul_corner,
         adds=True,
         product=True,
+        multiply_adds=_multiply_adds,
         monotone=True,
         degree=bilinear,
     ),
@@ -55,6 +60,7 @@ register(
         flow=Flow(Role.CONTRACTS, slice(2), addend=4, gains=(2, 3), summed=_summed_axes),
         adds=True,
         product=True,
+        multiply_adds=_multiply_adds,
         degree=lambda degrees: max([sum(degrees[:4]), *degrees[4:]]),
     ),
 )
