@@ -47,7 +47,7 @@ def accuracy(machine: Machine, function: str, *, limit: Any = math.inf, inner: b
     `limit` bounds the argument's magnitude: a number, an array, or a function that returns one. It
     matters only where the promise is for a limited domain, outside which `relative` is infinite.
     """
-    tiers = machine.once(("accuracy", function, inner), lambda: _tiers(machine, function, inner))
+    tiers = machine.constant(_tiers, function, inner)
     if tiers[0][0] == math.inf:
         return tiers[0][1]
     limit = limit() if callable(limit) else limit

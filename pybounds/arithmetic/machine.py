@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import Format, Rounder, get_format
@@ -101,9 +102,32 @@ class Machine:
         """Names, in the report, something that the bound takes on trust."""
         self.usage.assumptions[text] = None
 
+    def constant(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """`compute(machine, *arguments)`, which has no arrays in it, and is shared by all equal machines."""
+        flags = {"underflow": self.underflow, "is_checker": self.is_checker}
+        result, usage = self.once(
+            (compute, arguments), lambda: _recorded(compute, arguments, self.arithmetic, self.proofs, **flags)
+        )
+        self.usage.theorems |= usage.theorems
+        self.usage.assumptions |= usage.assumptions
+        self.usage.rounders |= usage.rounders
+        return cast(T, result)
+
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Keeps a constant of this machine."""
+        """Keeps a result for as long as this machine lasts."""
         if key not in self._known:
             self._known[key] = compute()
         known: T = self._known[key]
         return known
+
+
+@lru_cache(maxsize=1024)
+def _recorded(
+    compute: Callable[..., T],
+    arguments: tuple[Hashable, ...],
+    arithmetic: Resolved,
+    proofs: Proofs,
+    **flags: bool,
+) -> tuple[T, Usage]:
+    machine = Machine(arithmetic, proofs, Backend(), Usage(), **flags)
+    return compute(machine, *arguments), machine.usage

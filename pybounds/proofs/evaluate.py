@@ -8,12 +8,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from pybounds.errors import Refusal
+from pybounds.proofs.compiled import Compiled, DeviceFrame, Frame, Unsuited
 from pybounds.proofs.intervals import Array, Interval, Intervals
 from pybounds.proofs.scalars import ONE, ZERO, Span, round_down, round_up
 from pybounds.proofs.specialise import Linear, Program
@@ -44,8 +45,10 @@ class Rule:
 
 def combined_bound(uses: Sequence[tuple[Rule, Variables]], outer: Rule | None = None) -> Array:
     """The bound of `outer`, whose variables are the bounds of the last `uses`. They share their work."""
+    run = _Run(uses, outer, bounded=True)
+    if (quick := run.compiled_bound()) is not None:
+        return quick
     with np.errstate(all="ignore"):
-        run = _Run(uses, outer, bounded=True)
         holds = run.conditions()
         bound = math.inf if holds is False else run.bound()
         if isinstance(holds, bool):
@@ -61,18 +64,20 @@ class BoundOf:
 
 
 @dataclass(frozen=True)
-class _Slot:
-    """Stands for an array while the scalars are folded in."""
-
-    index: int
-
-
-@dataclass(frozen=True)
 class _Plan:
     instructions: list[tuple[Any, ...]]
     conditions: list[tuple[str, int, int]] | None
     """Those that the scalars leave open; None if they break one."""
     bound: int | float
+
+    @cached_property
+    def compiled(self) -> Compiled | None:
+        try:
+            return Compiled(
+                self.instructions, self.conditions or [], self.bound if isinstance(self.bound, int) else None
+            )
+        except Unsuited:
+            return None
 
 
 @lru_cache(maxsize=2048)
@@ -98,11 +103,11 @@ def _plan(uses: tuple[tuple[Rule, tuple[Any, ...]], ...], outer: Rule | None, bo
 
     for rule, values in uses:
         scope = {
-            name: program.emit("input", value.index, kind == "count")
-            if isinstance(value, _Slot)
+            name: program.emit("input", int(value), kind == "count")
+            if isinstance(value, str)
             else bounds[value.index]
             if isinstance(value, BoundOf)
-            else Linear(Span.of(value))
+            else Linear(Span.of(Fraction(*value) if isinstance(value, tuple) else value))
             for (name, kind), value in zip(rule.types.items(), values, strict=True)
             if value is not None
         }
@@ -156,20 +161,52 @@ class _Run:
             raise Refusal(
                 f"{rule.name} has no variable {', '.join(sorted(unknown))}: only {list(rule.types)}."
             )
-        return tuple(self._scalar_or_slot(given.get(name)) for name in rule.types)
+        return tuple(map(self._scalar_or_slot, map(given.get, rule.types)))
 
     def _scalar_or_slot(self, value: Any) -> Any:
+        """A number, with a fraction as a pair, which is quicker to hash; or an array's index, as text."""
         if isinstance(value, np.generic):
             value = value.item()
-        if value is None or isinstance(value, (int, BoundOf, Fraction)):
-            return value
-        if isinstance(value, float) and math.isfinite(value):
+        if (kind := type(value)) is Fraction:
+            return value.as_integer_ratio()
+        if value is None or kind in (int, bool, BoundOf) or (kind is float and math.isfinite(value)):
             return value
         for index, known in enumerate(self._inputs):
             if known is value:
-                return _Slot(index)
+                return str(index)
         self._inputs.append(value)
-        return _Slot(len(self._inputs) - 1)
+        return str(len(self._inputs) - 1)
+
+    def compiled_bound(self) -> Array | None:
+        """None where the general arithmetic is needed."""
+        plan = self._plan
+        if not plan.conditions and isinstance(plan.bound, float):
+            return plan.bound
+        if plan.compiled is None:
+            return None
+
+        def read(index: int) -> Array:
+            if 0 in (array := self.on.array(self._input(index))).shape:
+                raise Unsuited
+            return array
+
+        try:
+            bound = plan.compiled.run(
+                Frame(read) if self.on.xp is np else DeviceFrame(read, self.on.xp, self.on.device)
+            )
+        except (Unsuited, _Moved):
+            return None
+        return plan.bound if bound is None else bound if bound.shape else float(bound)
+
+    def _input(self, index: int) -> Any:
+        if callable(self._inputs[index]):
+            with np.errstate(all="ignore"):
+                given = self._inputs[index]()
+            self._inputs[index] = round_up(given) if isinstance(given, Fraction) else given
+            if self.on.xp is np and type(given).__module__.startswith("torch"):
+                self._move_to(given)
+                raise _Moved
+        return self._inputs[index]
 
     def _restarting(self, work: Any) -> Any:
         # A lazy variable may be the first to show that the arrays are tensors.
@@ -217,14 +254,7 @@ class _Run:
 
     def _execute(self, operator: str, *arguments: Any) -> Interval:
         if operator == "input":
-            index, whole = arguments
-            if callable(self._inputs[index]):
-                given = self._inputs[index]()
-                self._inputs[index] = round_up(given) if isinstance(given, Fraction) else given
-                if self.on.xp is np and type(given).__module__.startswith("torch"):
-                    self._move_to(given)
-                    raise _Moved
-            return self.on.exactly(self._inputs[index], whole=whole)
+            return self.on.exactly(self._input(arguments[0]), whole=arguments[1])
         if operator == "linear":
             return self._linear(arguments)
         if operator == "if_le":

@@ -3,11 +3,17 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from pybounds.errors import Refusal
 
 ADVICE = "Run `pybounds export` to prove and export again."
+
+
+Fingerprint = tuple[tuple[str, int, int, int], ...]
+_FINGERPRINTS: ContextVar[dict[Path, Fingerprint] | None] = ContextVar("fingerprints", default=None)
 
 
 def digest(path: Path) -> str:
@@ -37,8 +43,25 @@ def source_digests(root: Path) -> dict[str, str]:
     return {name: digest(root / name) for name in source_files(root)}
 
 
-def fingerprint(root: Path) -> tuple[tuple[str, int, int, int], ...]:
+@contextmanager
+def checked_once() -> Iterator[None]:
+    """For one check, which reads the proofs hundreds of times: their files are looked at only once."""
+    outer = _FINGERPRINTS.get()
+    token = _FINGERPRINTS.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _FINGERPRINTS.reset(token)
+
+
+def fingerprint(root: Path) -> Fingerprint:
     """Changes whenever a source or an artifact is written, and is cheaper than their digests."""
+    if (known := _FINGERPRINTS.get()) is None:
+        return _fingerprint(root)
+    return known[root] if root in known else known.setdefault(root, _fingerprint(root))
+
+
+def _fingerprint(root: Path) -> Fingerprint:
     base = str(root)
     names = source_files(root) + sorted(_files_under(base, "proofs", ".json"))
     stats = ((name, os.stat(f"{base}/{name}")) for name in names)

@@ -7,10 +7,12 @@ import random
 import statistics
 import sys
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from pybounds.authoring.export import ROOT_MODULES
 from pybounds.proofs.evaluate import Rule
@@ -61,6 +63,9 @@ def evaluations(method, points):
         {key: np.array([x], float) if i % 2 else x for i, (key, x) in enumerate(p.items())} for p in points
     ]
     yield [np.asarray(method(**point)).item() for point in halves]
+    for moved in (np.array, partial(torch.tensor, dtype=torch.float64)):
+        singly = ({key: moved([float(x)]) for key, x in point.items()} for point in points)
+        yield [np.asarray(method(**point)).item() for point in singly]
 
 
 @pytest.fixture
