@@ -13,7 +13,7 @@ else:
             public = {
                 key: value
                 for key, value in vars(importlib.import_module("pybounds._api")).items()
-                if key[0] != "_"
+                if key[0].isalpha()
             }
             globals().update(public, __all__=sorted(public))
         if name not in globals():

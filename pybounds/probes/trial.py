@@ -208,7 +208,7 @@ def _wrong_dtype(setup: Setup, out: Any, expected: Any) -> Finding | None:
     for name, array in named_leaves(out).items():
         wanted = declared.get(name) or (setup.out_dtype if isinstance(setup.out_dtype, str) else None)
         # A spec that ends in a conversion has named its own type.
-        converts = name in described and described[name].op in ("cast", "quantize")
+        converts = name in described and described[name].traits.converts
         own = described[name].params["format"] if converts else None
         allowed = {wanted or setup.dtype, *of_buffers, None if wanted else own}
         if is_array(array) and (found := dtype_name(array.dtype)) not in allowed:
