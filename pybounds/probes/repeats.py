@@ -129,11 +129,14 @@ def with_rate(caller: Caller, failure: Trial, calls: int = 1) -> Trial | None:
         failures, more = failures + wrong, more + 1
         if failures >= (_CALLS_TO_SEEM_CONSTANT if failures == calls + more else 50):
             break
-    if failures == (calls := calls + more):
+    if failures == calls + more:
         return None
+    # One that fails only when it first meets a shape is more likely to be tuning itself on the real buffers.
+    like = "a race, or autotuning that does not reset its output" if failures == calls == 1 else "a race"
+    calls += more
     rate = f" (about 1 in {float(f'{calls / failures:.2g}'):,g})" * (failures > 1)
     detail = f": {failure.report.message}" if failure.report.message else ""
-    message = f"intermittent: {failures:,} of {calls:,} calls on the same inputs failed{rate}, as in a race"
+    message = f"intermittent: {failures:,} of {calls:,} calls on the same inputs failed{rate}, as in {like}"
     trial = failure.failing(failure.report.verdict, message + detail)
     trial.report.hints, trial.report.details = [], trial.report.details | {"intermittent": [failures, calls]}
     return trial

@@ -51,7 +51,7 @@ class Session(Caller):
         except Unavailable as reason:
             summary.unavailable[stimulus.name] = str(reason)
             return
-        if stimulus.declinable and trial.call.raised:
+        if stimulus.declinable and trial.call.raised and not self.framework.has_faulted():
             self.declined[stimulus.name] = trial.report.message
             return
         if not failed(trial.report):

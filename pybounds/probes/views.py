@@ -120,6 +120,7 @@ def dirty(setup: Setup, ordinary: Stimulus) -> Iterator[Stimulus]:
             name="dirty memory",
             suggests="a read of memory that is out of bounds or uninitialised",
             memory=Memory(bands="large", allocated="large", native="nan"),
+            declinable=True,
         )
 
 

@@ -1,7 +1,9 @@
 """Hands arrays to a kernel in its own framework, on its own device."""
 
 import importlib
-from contextlib import nullcontext
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from pybounds.running.buffers import Argument, Far, Guarded
 from pybounds.running.layouts import Placement
 
 _JAX_PLATFORMS = ("cpu", "gpu", "cuda", "rocm", "tpu", "metal")
+_RECOMPILES = 256
 
 
 class Absent(Exception):
@@ -85,9 +88,24 @@ class Framework:
             return Far(array, placement, self.device)
         return Guarded(array, placement, bands or Bands(), self.device)
 
-    def calling(self) -> Any:
-        """Probes overflow on purpose, so NumPy's warnings would only be noise."""
-        return np.errstate(all="ignore") if self.name != "jax" else nullcontext()
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.name != "jax":  # Probes overflow on purpose, so NumPy's warnings would only be noise.
+                stack.enter_context(np.errstate(all="ignore"))
+            config = sys.modules.get("torch._dynamo.config") if self.name == "torch" else None
+            if config and getattr(config, "recompile_limit", _RECOMPILES) < _RECOMPILES:
+                # Past its limit torch.compile runs the eager code, and each layout is one more compilation.
+                stack.enter_context(config.patch(recompile_limit=_RECOMPILES))
+            yield
+
+    def has_faulted(self) -> bool:
+        """Whether the device is unusable, as CUDA's is after an illegal address."""
+        try:
+            self.finish()
+        except RuntimeError:
+            return True
+        return False
 
     def finish(self) -> None:
         """Waits for the kernel's own device, so that its errors belong to this call."""

@@ -80,6 +80,8 @@ def test_a_compiled_kernel_is_compiled_once_and_without_the_interception():
     kernel = torch.compile(lambda x: torch.empty_like(x).copy_(x.relu()), backend=backend, fullgraph=True)
     assert probe(kernel, framework="torch", layout="contiguous", skip="dirty")
     assert len(graphs) == 1
+    with torch._dynamo.config.patch(recompile_limit=1):
+        assert probe(kernel, framework="torch", only=["normal", "transposed"])
 
 
 def test_a_kernel_that_insists_on_its_own_storage_still_passes():
@@ -134,6 +136,19 @@ def test_the_kernels_own_device_is_synchronised():
     framework.device = torch.device("cuda:1")
     framework.finish()
     assert waited == [torch.device("cuda:1")]
+
+
+def test_a_device_that_has_faulted_has_not_declined(monkeypatch):
+    def kernel(x):
+        if x.strides[0] > 2**20:
+            monkeypatch.setattr(Framework, "finish", illegal_address)
+        return np.maximum(x, 0)
+
+    def illegal_address(_):
+        raise RuntimeError("an illegal memory access")
+
+    report = probe(kernel)
+    assert (report.verdict, report.details["probe"]) == ("error", "far offsets")
 
 
 def unused(spec, inputs, **options):
