@@ -76,6 +76,7 @@ from pybounds.ops.structure.spec import reshape as reshape
 from pybounds.ops.structure.spec import stack as stack
 from pybounds.ops.structure.spec import transpose as transpose
 from pybounds.probes.control import negative_control as negative_control
+from pybounds.probes.infer import infer as infer
 from pybounds.probes.inputs import Input as Input
 from pybounds.probes.probe import probe as probe
 from pybounds.probes.sizes import Between as Between

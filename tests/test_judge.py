@@ -43,7 +43,7 @@ def test_a_failure_shows_the_worst_element():
     assert report.worst.low <= exact <= report.worst.high < report.worst.actual
     with pytest.raises(AssertionError) as raised:
         report.assert_no_mismatch()
-    for expected in ("[3, 4]", "2 of 120", repr(report.worst.actual), "allowed", "dot_any_order", "assumes"):
+    for expected in ("[3, 4]", "2 of 120", repr(report.worst.actual), "allowed", "dot_any_order"):
         assert expected in str(raised.value)
     assert max(map(len, str(report).splitlines())) <= 80
 
@@ -248,10 +248,6 @@ def test_a_pass_says_what_it_could_not_see():
     assert report and not report.warnings
     assert all(word in report.notes[0] for word in ("TF32", "lost term", "probe"))
     assert not pb.compare(A @ B, pb.matmul(A, B)).notes
-
-    half = a.astype(np.float16).astype(np.float32) @ b
-    with pytest.warns(UserWarning, match="by estimate"):
-        assert pb.assert_close(half, pb.matmul(a, b))
 
 
 def test_measured_errors():

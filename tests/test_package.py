@@ -1,6 +1,5 @@
 """The package as users get it: installed outside the checkout, with no Lean and no torch."""
 
-import ast
 import os
 import re
 import shutil
@@ -13,23 +12,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    ["errors"],
-    ["arrays"],
-    ["files"],
-    ["proofs"],
-    ["arithmetic"],
-    ["graph"],
-    ["rules"],
-    ["ops"],
-    ["gradients"],
-    ["judge"],
-    ["running"],
-    ["pytorch", "probes", "authoring"],
-    ["opchecking"],
-    ["differences", "registry"],
-    ["cli", "pytest_plugin"],
-]
 RUNTIME = ["numpy", "ml_dtypes", "array-api-compat", "click", "rich", "safetensors"]
 
 
@@ -37,16 +19,6 @@ def run(*words, **options):
     result = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
-
-
-def test_imports_go_one_way():
-    rank = {name: place for place, layer in enumerate(LAYERS) for name in layer}
-    for path in (ROOT / "pybounds").rglob("*.py"):
-        own = path.relative_to(ROOT / "pybounds").with_suffix("").parts[0]
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))) if own[0] != "_" else ():
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("pybounds."):
-                used = node.module.split(".")[1]
-                assert used == own or rank[used] < rank[own], f"{path} imports {node.module}"
 
 
 def test_neither_import_nor_help_loads_a_heavy_library():

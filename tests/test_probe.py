@@ -7,8 +7,6 @@ import pytest
 import torch
 
 import pybounds as pb
-from benchmarks.faults.harness import Cell
-from benchmarks.faults.products import MATMUL
 from pybounds.judge.cases import read_case
 
 SHAPES = [(6, 40), (40, 5)]
@@ -259,21 +257,6 @@ def test_the_negative_control():
 def test_bad_arguments(arguments, message):
     with pytest.raises(pb.UsageError, match=message):
         pb.probe(np.matmul, **{"spec": pb.matmul} | arguments)
-
-
-@pytest.mark.parametrize("size", [64, 4096])
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [
-        ("tail dropped", "K tail"),
-        ("bfloat16 accumulator", "narrower than declared"),
-        ("float16 partial sums", "narrower than declared"),
-        ("TF32, truncated", "cuts them to 10"),
-    ],
-)
-def test_a_failure_suggests_its_cause(fault, words, size):
-    (variant,) = (variant for variant in MATMUL.faults if variant.name == fault)
-    assert words in Cell(MATMUL, variant, "float32", size, 0).probe().hints[0]
 
 
 def test_an_integer_product_is_probed_past_what_float32_holds():

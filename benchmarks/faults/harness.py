@@ -86,16 +86,18 @@ class Cell:
         entropy = [self.seed, self.size, zlib.crc32(f"{self.variant.name} {self.dtype}".encode())]
         return Config(self.dtype, self.size, np.random.default_rng(entropy))
 
-    def _setup(self) -> Setup:
+    def kernel(self) -> Kernel:
+        return self.variant.build(self._config())
+
+    def setup(self) -> Setup:
         options = {"dtype": self.dtype, "seed": self.seed, "repeat_seconds": 0}
         for given in (self.subject.options, self.variant.options):
             options |= given(self._config()) if callable(given) else given
         return set_up(self.subject.spec, self.subject.inputs(self._config()), **options)
 
     def probe(self, **options: Any) -> Report:
-        kernel = self.variant.build(self._config())
         return run(
-            kernel, self._setup(), name=self.variant.name, **{"save": False, "explain": False} | options
+            self.kernel(), self.setup(), name=self.variant.name, **{"save": False, "explain": False} | options
         )
 
     def as_expected(self, report: Report) -> bool:
@@ -106,14 +108,12 @@ class Cell:
         """Whether each guessed tolerance flags the kernel, on normal inputs, against a float64 reference."""
         import torch
 
-        setup, framework = on_machine(self._setup())
+        setup, framework = on_machine(self.setup())
         stimulus = Planner(setup, setup.bindings[0]).ordinary()
         expected, _ = setup.expected(stimulus.arrays)
         baseline = replace(self, variant=self.subject.correct[0])
-        base_setup, base_framework = on_machine(baseline._setup())
-        outs = name_outputs(
-            call(self.variant.build(self._config()), setup, framework, stimulus, expected).out
-        )
+        base_setup, base_framework = on_machine(baseline.setup())
+        outs = name_outputs(call(self.kernel(), setup, framework, stimulus, expected).out)
         base_kernel = baseline.variant.build(self._config())
         bases = name_outputs(call(base_kernel, base_setup, base_framework, stimulus, expected).out)
         flags = dict.fromkeys(RIVALS, False)

@@ -28,6 +28,7 @@ COMMANDS = {
     "explain": ("explain", "Show a theorem's statement, assumptions and formula."),
     "export": ("export", "Build the proofs and write proofs/."),
     "goals": ("goals", "Show a theorem's goal, and step through tactics."),
+    "infer": ("infer", "Find the arithmetic that registered kernels really use."),
     "lint": ("lint", "Check registrations and the proofs' freshness."),
     "opcheck": ("opcheck", "Check candidate models against a PyTorch reference."),
     "verify": ("export", "Rebuild and recheck the proofs, and compare proofs/."),

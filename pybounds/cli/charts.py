@@ -12,7 +12,7 @@ import numpy as np
 from pybounds.arrays.convert import Array
 from pybounds.judge.picture import EDGES, Picture
 
-LIGHT, DARK, OUTSIDE, UNCHECKED = (240, 246, 252), (96, 148, 200), (205, 20, 40), (205, 200, 185)
+LIGHT, DARK, OUTSIDE, UNCHECKED = (214, 230, 246), (72, 128, 188), (205, 20, 40), (205, 200, 185)
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 420, 300, 52, 10, 44
 _RIGHT, _FLOOR = _WIDTH - 14, _HEIGHT - _BOTTOM
 _MOST_RINGS = 24
@@ -53,9 +53,14 @@ def _png(pixels: Array) -> str:
     return "data:image/png;base64," + base64.b64encode(content).decode()
 
 
+def shade(ratio: Array) -> Array:
+    """The colour, along a last axis, of each ratio up to 1."""
+    depth = 1 + np.log10(np.clip(ratio, 1e-4, 1))[..., None] / 4
+    return (np.array(LIGHT) + depth * (np.array(DARK) - LIGHT)).astype(np.uint8)
+
+
 def heat_map(picture: Picture) -> str:
-    shade = 1 + np.log10(picture.ratio.clip(1e-4, 1))[..., None] / 4
-    pixels = (np.array(LIGHT) + shade * (np.array(DARK) - LIGHT)).astype(np.uint8)
+    pixels = shade(picture.ratio)
     pixels[picture.unchecked] = UNCHECKED
     pixels[picture.ratio > 1] = OUTSIDE
     height, width = picture.ratio.shape

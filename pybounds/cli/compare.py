@@ -41,15 +41,22 @@ _SAMPLED = 2**16
     metavar="SHARE",
     help="The share that a pass must certify.",
 )
+@click.option(
+    "--max-resolution",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SIZE",
+    help="The largest relative fault that a pass may miss.",
+)
+@click.option("--estimate/--no-estimate", default=True, help="Whether an atypical error withholds a pass.")
 @results.output_options
 @arithmetic_options
 def compare(
     words: tuple[str, ...],
     spec: str | None,
     params: tuple[str, ...],
-    min_certified: float,
     output: results.Output,
     arithmetic: Arithmetic,
+    **demands: Any,
 ) -> None:
     """Check tensors that a kernel in any language has dumped.
 
@@ -74,7 +81,7 @@ def compare(
         if name == "dequantize" and "blocks" in tensors and tensors["blocks"].blocks:
             given.setdefault("format", tensors["blocks"].blocks)
         positional = by_position(name, function, [key for key in named if not _is_output(key)], given)
-        job = Job(name, lambda: _judge(positional, tensors, arithmetic, min_certified))
+        job = Job(name, lambda: _judge(positional, tensors, arithmetic, **demands))
         (report,) = (each.run() for each in with_progress([job]))
         report.details["read"] = {key: f"{named[key]}: {tensor.how}" for key, tensor in tensors.items()}
         if output.errors:
@@ -97,7 +104,7 @@ def _read(name: str, text: str, op: str) -> Tensor:
 
 
 def _judge(
-    spec: Callable[..., Any], tensors: Mapping[str, Tensor], arithmetic: Arithmetic, min_certified: float
+    spec: Callable[..., Any], tensors: Mapping[str, Tensor], arithmetic: Arithmetic, **demands: Any
 ) -> Report:
     inputs, outputs = [], {}
     for name, tensor in tensors.items():
@@ -114,7 +121,7 @@ def _judge(
         raise UsageError(
             f"The spec gives {', '.join(name_outputs(expected))}, but the files are {', '.join(outputs)}."
         )
-    report = judge(out, expected, arithmetic, min_certified=min_certified)
+    report = judge(out, expected, arithmetic, **demands)
     if report.failures:
         report.hints[:0] = filter(None, (_widened(name, array) for name, array in outputs.items()))
     return report

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from pybounds.cli import charts
+from pybounds.cli import charts, grid
 from pybounds.errors import Refusal
 from pybounds.judge import text
 from pybounds.judge.report import Report
@@ -20,7 +20,7 @@ table {{ border-collapse: collapse; }}
 th, td {{ text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #e8ebef; }}
 a {{ color: inherit; }}
 dl {{ display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1rem; }}
-dt, figcaption {{ color: #56616f; }} dd {{ margin: 0; }}
+dt, figcaption {{ color: #56616f; }} dd {{ margin: 0; white-space: pre-wrap; }}
 .verdict {{ font-weight: 600; color: {charts.colour(charts.OUTSIDE)}; white-space: nowrap; }}
 .pass {{ color: #17703a; }} .unchecked, .not_run {{ color: #8a6400; }}
 .charts {{ display: flex; flex-wrap: wrap; gap: 1rem; }}
@@ -49,7 +49,8 @@ def page(reports: Sequence[Report], problems: Sequence[str] = ()) -> str:
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-            f"<title>pybounds: {passed} of {len(reports)} pass</title><style>{_STYLE}</style></head><body>",
+            f"<title>pybounds: {passed} of {len(reports)} "
+            f"pass</title><style>{_STYLE}{grid.STYLE}</style></head><body>",
             f"<h1>pybounds: {passed} of {len(reports)} pass</h1>",
             *(f'<p class="verdict">{escape(problem)}</p>' for problem in problems),
             _table(reports, linked=True) if len(reports) > 1 else "",
@@ -81,15 +82,19 @@ def _section(place: int, report: Report) -> Iterator[str]:
     yield f'<h2 id="result-{place}">{escape(report.name)} {_verdict(report)}</h2>'
     yield f"<p>{escape(text.finding(report))}</p>"
     yield _list(
-        [*text.findings(report), *(("read", f"{k}={v}") for k, v in report.details.get("read", {}).items())]
+        [
+            *text.findings(report, verbose=True),
+            *(("read", f"{k}={v}") for k, v in report.details.get("read", {}).items()),
+        ]
     )
+    if report.probes:
+        yield _figure(grid.grid(report.probes), f"Each probe's worst error over allowance.{_key()}", "wide")
     yield f'<div class="charts">{"".join(_figures(report))}</div>'
     if report.probes:
         yield f"<details><summary>{len(report.probes)} probes</summary>{_table(report.probes)}</details>"
     if report.theorems:
-        opened = "" if report else " open"
-        grounds = [entry for entry in text.grounds(report) if entry[0] != "theorems"]
-        yield f"<details{opened}><summary>Theorems and assumptions</summary>"
+        grounds = [entry for entry in text.grounds(report, verbose=True) if entry[0] != "theorems"]
+        yield "<details><summary>Theorems and assumptions</summary>"
         yield _list(grounds) + _list([(name, _meaning(name)) for name in report.theorems]) + "</details>"
 
 
@@ -100,17 +105,20 @@ def _meaning(theorem: str) -> str:
         return ""
 
 
-def _figure(chart: str, caption: str) -> str:
-    return f"<figure>{chart}<figcaption>{caption}</figcaption></figure>"
+def _figure(chart: str, caption: str, kind: str = "chart") -> str:
+    return f'<figure class="{kind}">{chart}<figcaption>{caption}</figcaption></figure>'
+
+
+def _key() -> str:
+    return "".join(f'<i style="background:{charts.colour(rgb)}"></i>{label}' for rgb, label in _KEY)
 
 
 def _figures(report: Report) -> Iterator[str]:
     shown = f" on the probe {escape(report.details.get('probe', 'normal'))}" if report.probes else ""
-    key = "".join(f'<i style="background:{charts.colour(rgb)}"></i>{label}' for rgb, label in _KEY)
     for part in report.parts or [report]:
         if (picture := part.picture()) is not None:
             of = f" in {escape(part.name)}" if report.parts else ""
-            yield _figure(charts.heat_map(picture), f"Error over allowance{of}{shown}.<br>{key}")
+            yield _figure(charts.heat_map(picture), f"Error over allowance{of}{shown}.<br>{_key()}")
             yield _figure(charts.histogram(picture), "Elements to the right of the dashed line are outside.")
     measured = (report.details.get("errors") or {}).get("trend", [])
     ordinary = [p for p in report.probes if p.details.get("probe") == "normal" and p.verdict == Verdict.PASS]

@@ -45,7 +45,7 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--html", type=click.Path(path_type=Path, dir_okay=False), help="Write a report as one page."
     )
-    @click.option("-v", "--verbose", is_flag=True, help="Show the whole report of a pass too.")
+    @click.option("-v", "--verbose", is_flag=True, help="Show passes too, and every theorem and assumption.")
     @click.option("--errors", is_flag=True, help="Show the measured errors in full.")
     @functools.wraps(command)
     def gathered(as_json: bool, html: Path | None, verbose: bool, errors: bool, **options: Any) -> None:
@@ -68,7 +68,7 @@ def publish(
         if table:
             _print_table(reports, verbose=output.verbose)
         else:
-            echo("\n\n".join(map(str, reports)))
+            echo("\n\n".join(report.describe(verbose=output.verbose) for report in reports))
         for report in reports if output.errors else ():
             _print_errors(report)
     print_remarks(notices, problems)
@@ -121,7 +121,7 @@ def _print_table(reports: Sequence[Report], *, verbose: bool = False) -> None:
         click.echo(f"{name:<{names}}  {verdict}  {ratio:>11}  {share:>9}")
     for report in reports:
         if verbose or not report or report.warnings or (len(reports) == 1 and report.notes):
-            echo(f"\n{report}")
+            echo(f"\n{report.describe(verbose=verbose)}")
         elif omitted := _omitted(report):
             echo("\n" + textwrap.fill(f"{report.name}: {omitted}", WIDTH, subsequent_indent="  "))
         if verbose:

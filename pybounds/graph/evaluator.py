@@ -41,6 +41,9 @@ class Evaluator:
     The nodes in `flawless` get no budget, which shows what they contribute. Neither gives a bound.
     """
 
+    typical = False
+    """Set where a rule may give a step's typical error in place of its bound."""
+
     def __init__(
         self,
         backend: Backend,
@@ -225,7 +228,6 @@ class Evaluation:
         evaluator: Evaluator | None = None,
         **options: Any,
     ) -> None:
-        options.pop("stored", None)
         require_step_names(name for name, _ in arithmetic.steps or ())
         self.root, self.arithmetic, self.nodes = root, arithmetic, walk(root)
         self.evaluator = evaluator or Evaluator(
@@ -261,10 +263,6 @@ class Evaluation:
     def least_budget(self) -> float:
         """The least budget above zero that an inner step has had so far."""
         return min((step.usage.least_budget for step in self.steps), default=math.inf)
-
-    @property
-    def latest(self) -> dict[int, Any]:
-        return self.evaluator.latest
 
     def rule(self, name: str) -> Rule:
         self._own_theorems[name] = None

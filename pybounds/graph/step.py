@@ -47,6 +47,8 @@ class Step:
         self.xp, self.device = self.backend.xp, self.backend.device
         if self.primitive.theorem:
             self.proofs.theorem(self.primitive.theorem, self.primitive.error_model)
+        self.typical = evaluator.typical
+        """Whether an estimate is wanted, and not a bound. A rule may ignore it: see rules/typical.py."""
         self.usage = Usage()
         self.kernel = Machine(
             arithmetic, self.proofs, self.backend, self.usage, underflow=evaluator.underflow

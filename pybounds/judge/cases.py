@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from pybounds.graph.description import describe
 from pybounds.graph.registry import FUNCTIONS, find_function
 from pybounds.graph.serialise import from_graph, to_graph
 from pybounds.judge.compare import judge
+from pybounds.judge.demands import Demands
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict, worst
 from pybounds.judge.work import require_bounded_work, require_few_steps
@@ -44,7 +45,7 @@ class Case:
 
     def judge(self, **keywords: Any) -> Report:
         """The verdict on the recorded output. The keywords override the declared arithmetic."""
-        min_certified = keywords.pop("min_certified", 0.5)
+        demands = {key.name: keywords.pop(key.name) for key in fields(Demands) if key.name in keywords}
         arithmetic = declare(self.arithmetic, keywords)
         if finding := self._finding():
             return Report(
@@ -53,7 +54,7 @@ class Case:
         if arithmetic.profile is None:
             raise UsageError("The case declares no profile, and a file has no device. Pass --profile.")
         try:
-            return judge(self.out, self.expected, arithmetic, min_certified=min_certified)
+            return judge(self.out, self.expected, arithmetic, **demands)
         except (ValueError, LookupError, TypeError) as error:
             if isinstance(error, UsageError) or not self.from_graph:
                 raise

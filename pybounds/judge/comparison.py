@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import cached_property
@@ -14,21 +15,26 @@ from pybounds.arithmetic.resolved import resolve
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.diagnose.cancellation import size_of_terms
+from pybounds.diagnose.estimate import Screen
+from pybounds.errors import Refusal
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, walk
-from pybounds.graph.enclosure import Enclosure
-from pybounds.graph.evaluator import Evaluation, least_positive
+from pybounds.graph.enclosure import Enclosure, least_positive
+from pybounds.graph.evaluator import Evaluation, Evaluator
+from pybounds.graph.passes import before_store, declared_for
 from pybounds.graph.tiles import Tile
 from pybounds.judge.interval import Elements, Store, examine
 from pybounds.judge.quick import quick_ratios, quick_theorem
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
-from pybounds.ops.casts import before_store
 from pybounds.proofs.store import Proofs
 
 _MOST_AT_ONCE = 2**18
 _RESOLUTION_STRIDE = 61
 """A long output's resolution is taken from a sample."""
+_NEARLY_ALL, _AS_ZERO = 0.9, 2.0**-20
+"""The second is the share of its allowance that the float64 reference of an exact zero stays below."""
 
 ON_PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("on_progress", default=None)
 """Is told the share of an output that has been judged."""
@@ -37,17 +43,21 @@ ON_PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("on_progres
 class Comparison:
     """`out` is a native array of the description's shape, and `arithmetic` names a profile."""
 
-    def __init__(self, out: Array, root: Description, arithmetic: Arithmetic, proofs: Proofs) -> None:
+    def __init__(
+        self,
+        out: Array,
+        root: Description,
+        arithmetic: Arithmetic,
+        proofs: Proofs,
+        shared: Evaluator | None = None,
+    ) -> None:
         self.dtype = dtype_name(out.dtype)
         root = before_store(root, self.dtype)
         self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
-        self.backend = Backend.of([out, *(node.array for node in walk(root))])
-        self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, stored=self.dtype)
-        last = resolve(arithmetic.at(root.op).overridden(root.arithmetic), proofs)
-        self.profile = last.profile
-        self.store = Store(
-            get_format(self.dtype, proofs) if is_float(self.dtype) else None, last.directed, last.ftz
-        )
+        self.backend = shared.backend if shared else Backend.of([out, *(node.array for node in walk(root))])
+        self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, evaluator=shared)
+        last = resolve(declared_for(root, arithmetic), proofs)
+        self.profile, self._ftz, self.store = last.profile, last.ftz, Store.of(self.dtype, last, proofs)
         for name in self.store.theorems:
             proofs.theorem(name, "EM-FLT")
 
@@ -57,26 +67,41 @@ class Comparison:
             self.out, self.root if root is None else root, arithmetic or self.arithmetic, self.proofs
         )
 
-    def tally(self, only: Iterable[Tile] | None = None, statuses: Array | None = None) -> Tally:
+    def tally(
+        self, only: Iterable[Tile] | None = None, statuses: Array | None = None, screen: Screen | None = None
+    ) -> Tally:
         """Judges the output, or `only` some regions of it. Fills `statuses`, a NumPy array, if given."""
         tally, on_progress = Tally(), ON_PROGRESS.get()
         with self.evaluation.running():
             try:
                 for tile, enclosure in self._pieces(only):
-                    self._judge(tile, enclosure, tally, statuses)
+                    self._judge(tile, enclosure, tally, statuses, screen)
                     if on_progress and only is None and statuses is None:
                         on_progress(tally.counts.total() / self.root.size)
             finally:
                 self._forget()
         return tally
 
-    def examined(self) -> Iterator[tuple[Tile, Elements]]:
+    def screen(self) -> Screen:
+        """For `tally` to show each tile to, if an atypical error is to be noticed."""
+        format, xp = self.store.format, self.backend.xp
+        flushed = format.min_normal if format and self.store.flush else 0.0
+        unit = float(format.rounder(directed=self.store.directed).u) if format else 0.0
+        greatest = format.max_finite if format else math.inf
+
+        def store_error(size: Array) -> Array:
+            return xp.where(size > greatest, math.inf, self.store.reach(size, xp) + flushed)
+
+        return Screen(self.evaluation, store_error, unit)
+
+    def examined(self, only: Iterable[Tile] | None = None) -> Iterator[tuple[Tile, Elements]]:
         """Every element's record, a tile at a time, as flat NumPy arrays."""
         with self.evaluation.running():
-            for tile, enclosure in self._pieces(None):
+            for tile, enclosure in self._pieces(only):
                 elements = self._examine(tile, self._actual(tile), self._flat(enclosure), slice(None))
                 yield tile, Elements(**{name: to_numpy(array) for name, array in vars(elements).items()})
         self._forget()
+        self.evaluation.evaluator.forget()
 
     def records(self) -> Elements:
         whole = {field.name: np.empty(self.root.shape) for field in fields(Elements)}
@@ -110,9 +135,11 @@ class Comparison:
     def _flat(self, enclosure: Enclosure) -> Enclosure:
         return enclosure.map(lambda array: array.reshape(-1), self.backend.xp)
 
-    def _judge(self, tile: Tile, enclosure: Enclosure, tally: Tally, statuses: Array | None) -> None:
+    def _judge(
+        self, tile: Tile, enclosure: Enclosure, tally: Tally, statuses: Array | None, screen: Screen | None
+    ) -> None:
         xp, actual, flat = self.backend.xp, self._actual(tile), self._flat(enclosure)
-        self._add_resolution(tally, flat)
+        resolution, worst = self._add_resolution(tally, flat), 0.0
         theorem = quick_theorem(self.store)
         if theorem is None or self._near_floor(flat):
             places = xp.arange(len(actual), device=self.backend.device)
@@ -121,30 +148,35 @@ class Comparison:
             ratio, places = quick_ratios(actual, flat, self.store, xp)
             tally.counts[Status.CERTIFIED] += len(actual) - len(places)
             closest = xp.argmax(ratio).reshape(1)
-            if len(places) < len(actual) and float(ratio[closest][0]) > tally.worst_ratio:
+            if len(places) < len(actual) and (worst := float(ratio[closest][0])) > tally.worst_ratio:
                 tally.consider(tile, closest, self._examine(tile, actual, flat, closest), [0])
 
         found = np.full(len(actual) if statuses is not None else 0, Status.CERTIFIED, np.int8)
         if len(places):
             elements = self._examine(tile, actual, flat, places)
-            tally.add(tile, places, elements, xp)
+            worst = max(worst, tally.add(tile, places, elements, xp))
             if statuses is not None:
                 found[to_numpy(places)] = to_numpy(elements.status)
         if statuses is not None:
             statuses[tile] = found.reshape(tiles.extent(tile))
+        if screen and not tally.failing_tiles:
+            screen.look(tile, actual, flat, resolution, worst)
 
-    def _add_resolution(self, tally: Tally, flat: Enclosure) -> None:
+    def _add_resolution(self, tally: Tally, flat: Enclosure) -> float:
+        """Returns the tile's own, which is infinite if part of it has no bound."""
         xp = self.backend.xp
         stride = _RESOLUTION_STRIDE if self.root.size > 2 * tiles.ELEMENTS else 1
         sample = flat.map(lambda array: array[::stride], xp)
         size = abs(sample.value)
         allowance = sample.budget + self.store.reach(size, xp)
         sums = float(allowance.sum()), float(size.sum())
-        if not math.isfinite(sum(sums)):
+        bounded = math.isfinite(sum(sums))
+        if not bounded:
             known = xp.isfinite(allowance + size)
             sums = float(allowance[known].sum()), float(size[known].sum())
         tally.allowance_sum += sums[0]
         tally.exact_sum += sums[1]
+        return sums[0] / sums[1] if bounded and sums[1] else math.inf
 
     def _examine(self, tile: Tile, actual: Array, flat: Enclosure, places: Array) -> Elements:
         xp = self.backend.xp
@@ -152,13 +184,34 @@ class Comparison:
         elements = examine(actual[places], chosen, self.store, xp)
         status = elements.status
         open_ = (status == Status.CERTIFIED.value) | (status == Status.BELOW_RESOLUTION.value)
-        if (self.store.flush or self._near_floor(chosen)) and xp.any(open_):
+        if (self._ftz or self._near_floor(chosen) or self._store_may_flush(chosen)) and xp.any(open_):
             strict = self._flat(self._without_underflow.enclose(tile)).map(lambda array: array[places], xp)
             without = examine(actual[places], strict, replace(self.store, flush=False), xp).status
             needed = without >= Status.MISMATCH.value
             widened = (without <= Status.ZERO.value) & (status != Status.CERTIFIED.value)
             status[open_ & (needed | widened)] = Status.AMBIGUOUS_AT_FLOOR.value
+        self._find_cancelled(tile, flat, places, elements)
         return elements
+
+    def _store_may_flush(self, chosen: Enclosure) -> bool:
+        format = self.store.format
+        return bool(
+            self.store.flush
+            and format
+            and least_positive(abs(chosen.value), self.backend.xp) < format.min_normal
+        )
+
+    def _find_cancelled(self, tile: Tile, flat: Enclosure, places: Array, elements: Elements) -> None:
+        """Where terms cancel exactly in nearly all of a tile, a bound that is small beside them is sharp."""
+        xp, status, least = self.backend.xp, elements.status, _NEARLY_ALL * len(flat.value)
+        if len(status) < least:
+            return
+        blunt = status == Status.BELOW_RESOLUTION.value
+        cancelled = blunt & (abs(elements.exact) < elements.allowance * _AS_ZERO)
+        if xp.any(cancelled) and int(xp.count_nonzero(cancelled | (status == Status.ZERO.value))) >= least:
+            with suppress(Refusal):
+                terms = size_of_terms(self.evaluation, tile, flat.value)[places]
+                status[cancelled & (3 * elements.allowance <= terms)] = Status.ZERO.value
 
     @cached_property
     def _without_underflow(self) -> Evaluation:
@@ -168,7 +221,7 @@ class Comparison:
             backend=self.backend,
             proofs=self.proofs,
             underflow=False,
-            latest=self.evaluation.latest,
+            latest=self.evaluation.evaluator.latest,
         )
 
     def _near_floor(self, enclosure: Enclosure) -> bool:

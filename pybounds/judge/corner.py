@@ -54,9 +54,14 @@ class Corner:
     def result(self, change: Callable[[Array], Array] = lambda x: x) -> Array:
         return (change(self.a) @ change(self.b)).reshape(-1) + self.bias
 
-    def terms(self) -> Array:
-        """One row for each element."""
-        return (self.a[:, None, :] * self.b.T[None]).reshape(-1, self.length)
+    def alone(self) -> Comparison:
+        """This part of the output beside the small spec, whose inputs have the names of the whole's."""
+        whole, small = self.comparison, self._small
+        named = tuple(
+            replace(x, name=own.name) for x, own in zip(small.inputs, whole.root.inputs, strict=True)
+        )
+        out = to_numpy(whole.out[self.tile]).reshape(small.shape)
+        return Comparison(out, replace(small, inputs=named), whole.arithmetic, whole.proofs)
 
     def would_pass(self, values: Array) -> bool:
         store = self.comparison.store

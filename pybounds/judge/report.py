@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from pybounds.arrays.convert import to_numpy
+from pybounds.diagnose.evidence import Evidence, Hint
 from pybounds.errors import UsageError
 from pybounds.judge import text
 from pybounds.judge.interval import Elements
 from pybounds.judge.picture import Picture
 from pybounds.judge.statistics import error_statistics
 from pybounds.judge.tally import Element
-from pybounds.judge.verdict import Verdict, worst
+from pybounds.judge.verdict import ATYPICAL, Verdict, worst
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Later:
     picture: Callable[[], Picture | None] = lambda: None
     widest_step: Callable[[], str | None] = lambda: None
     notes: Callable[[], list[str]] = list
+    evidence: Callable[[], Evidence | None] = lambda: None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -38,6 +40,8 @@ class Report:
     """The greatest error over its allowance, which is the proved bound plus the store's half step."""
     theorems: list[str] = field(default_factory=list)
     """Each op's citable theorem, then the supporting ones."""
+    citable: list[str] = field(default_factory=list)
+    """Just the first of those, which a registration cites."""
     assumptions: list[str] = field(default_factory=list)
     arithmetic: dict[str, Any] = field(default_factory=dict)
     shape: tuple[int, ...] | None = None
@@ -62,8 +66,9 @@ class Report:
     failing_region: tuple[tuple[int, int], ...] | None = None
     """The start and stop, on each axis, of the least box that holds every failure."""
     hints: list[str] = field(default_factory=list)
+    """Explanations of a failure that have been tested, the likeliest first."""
     warnings: list[str] = field(default_factory=list)
-    """Estimates. They never decide a verdict."""
+    """What a caller should know, even of a pass."""
     probes: list["Report"] = field(default_factory=list)
     """From `probe`: a report for each input that was tried."""
     case_file: str | None = None
@@ -82,6 +87,11 @@ class Report:
     def parts(self) -> list["Report"]:
         """The reports of several outputs, as a list; empty for a single output."""
         return list(self._parts.values() if isinstance(self._parts, Mapping) else self._parts or ())
+
+    @property
+    def leaves(self) -> list["Report"]:
+        """The report of each single output, however they are nested."""
+        return [leaf for part in self.parts for leaf in part.leaves] or [self]
 
     @cached_property
     def widest_step(self) -> str | None:
@@ -106,6 +116,14 @@ class Report:
     @cached_property
     def _picture(self) -> Picture | None:
         return self._later.picture()
+
+    def evidence(self) -> Evidence | None:
+        """For diagnoses. Of several outputs, that of the one which decided the verdict."""
+        return self._later.evidence()
+
+    def explain(self, hints: Sequence[Hint]) -> None:
+        self.hints = [hint.text for hint in hints]
+        self.details |= {"causes": [hint.cause for hint in hints]} if hints else {}
 
     def errors(self, against: Any = None) -> dict[str, Any]:
         """Measured figures of the error, against the exact value or another kernel's output."""
@@ -160,8 +178,12 @@ class Report:
         state.pop("_later", None)
         return state
 
+    def describe(self, *, verbose: bool = False) -> str:
+        """As `str` gives it; if `verbose`, with every supporting theorem and every assumption too."""
+        return text.describe(self, verbose=verbose)
+
     def __str__(self) -> str:
-        return text.describe(self)
+        return self.describe()
 
     def __repr__(self) -> str:
         return f"<Report {text.headline(self)}>"
@@ -175,20 +197,24 @@ def strict_json(data: Any) -> Any:
     return str(data) if isinstance(data, float) and not math.isfinite(data) else data
 
 
+def _precedence(report: Report) -> tuple[bool, float]:
+    return ATYPICAL in report.unchecked, report.worst_ratio
+
+
 def combine(reports: Sequence[Report], **changes: Any) -> Report:
     """One report for several. Its verdict and its worst element are those of the worst of them."""
     verdict = worst(report.verdict for report in reports)
-    lead = max((r for r in reports if r.verdict == verdict), key=lambda report: report.worst_ratio)
+    lead = max((r for r in reports if r.verdict == verdict), key=_precedence)
     reasons = dict.fromkeys(reason for report in reports for reason in report.unchecked)
     fields: dict[str, Any] = {
         **{name: value for name, value in vars(lead).items() if name in Report.__dataclass_fields__},
         "worst_ratio": max(report.worst_ratio for report in reports),
         "certified_share": min(report.certified_share for report in reports),
         "unchecked": {reason: sum(r.unchecked.get(reason, 0) for r in reports) for reason in reasons},
-        "details": {},
+        "details": {key: lead.details[key] for key in (ATYPICAL, "causes") if key in lead.details},
     }
     for name in ("total", "certified", "zeros", "outside", "invalid"):
         fields[name] = sum(getattr(report, name) for report in reports)
-    for name in ("theorems", "assumptions", "warnings"):
+    for name in ("theorems", "citable", "assumptions", "warnings"):
         fields[name] = list(dict.fromkeys(item for report in reports for item in getattr(report, name)))
     return Report(**fields | changes)

@@ -44,30 +44,30 @@ class Tally:
     def worst_ratio(self) -> float:
         return self.worst[0].ratio if self.worst else -math.inf
 
-    def add(self, tile: Tile, places: Array, elements: Elements, xp: Any) -> None:
-        """Counts `elements`, which lie at the flat `places` of `tile`."""
+    def add(self, tile: Tile, places: Array, elements: Elements, xp: Any) -> float:
+        """Counts `elements`, which lie at the flat `places` of `tile`. Returns their worst ratio."""
         status = elements.status
         present = Status(int(status.max()))
         for code in map(Status, range(present + 1)):
             self.counts[code] += int(xp.count_nonzero(status == code.value))
         if present >= Status.MISMATCH:
             self._add_failures(tile, places, elements, xp)
-            return
+            return self.worst_ratio
         if present > Status.ZERO and self.first_unchecked is None:
             self.first_unchecked = _index(tile, int(places[xp.argmax(status)]))
-        self.consider(tile, places, elements, [int(xp.argmax(elements.ratio))])
+        return self.consider(tile, places, elements, [int(xp.argmax(elements.ratio))])
 
-    def consider(self, tile: Tile, places: Array, elements: Elements, chosen: list[int]) -> None:
-        """Keeps the `chosen` elements if they are among the worst."""
+    def consider(self, tile: Tile, places: Array, elements: Elements, chosen: list[int]) -> float:
+        """Keeps the `chosen` elements if they are among the worst. Returns the ratio of the last."""
         columns = elements.actual, elements.exact, elements.low, elements.high, elements.ratio
         for at in chosen:
             actual, exact, low, high, ratio = (float(column[at]) for column in columns)
             status = Status(int(elements.status[at])).name.lower()
             self.worst.append(Element(_index(tile, int(places[at])), actual, exact, low, high, ratio, status))
         self.worst.sort(key=lambda element: -element.ratio)
-        self.worst = [element for element in self.worst[:KEPT_FAILURES] if element.ratio > 1] or self.worst[
-            :1
-        ]
+        failing = [element for element in self.worst[:KEPT_FAILURES] if element.ratio > 1]
+        self.worst = failing or self.worst[:1]
+        return ratio
 
     def _add_failures(self, tile: Tile, places: Array, elements: Elements, xp: Any) -> None:
         self.failing_tiles.append(tile)

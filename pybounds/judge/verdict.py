@@ -38,3 +38,6 @@ class Status(IntEnum):
 
 
 UNCHECKED = (Status.BELOW_RESOLUTION, Status.AMBIGUOUS_AT_FLOOR, Status.MAY_OVERFLOW)
+
+ATYPICAL, COARSE = "atypical_error", "coarser_than_required"
+"""Reasons that concern a whole output, and not one element."""

@@ -16,7 +16,7 @@ from pybounds.files.read import read_tensor
 from pybounds.files.source import Source
 from pybounds.graph.serialise import from_graph
 from pybounds.judge.cases import gather_outputs
-from pybounds.judge.compare import judge
+from pybounds.judge.compare import add_hints, judge
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
 from pybounds.judge.work import require_bounded_work
@@ -154,6 +154,7 @@ def _trial(
         report = Report(verdict=Verdict.MISMATCH, message=stray, worst_ratio=math.inf)
     else:
         report = judge(out, expected, arithmetic, min_certified=min_certified, statuses=statuses)
+    add_hints(report)
     report.name = probe["folder"]
     report.details |= {"probe": stimulus.name, "sizes": stimulus.sizes, "seed": seed}
     finding = Finding(Verdict.MISMATCH, stray) if stray else None

@@ -12,6 +12,7 @@ from pybounds.arithmetic.profiles import profile_of
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
+from pybounds.probes.explain import hints_for
 from pybounds.probes.invariance import batches, compare_rows
 from pybounds.probes.replay import default_folder, save_failure
 from pybounds.probes.schedule import stimuli
@@ -21,10 +22,12 @@ from pybounds.probes.shrink import shrunk
 from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Kernel, Trial
 from pybounds.probes.views import too_long_to_spread
+from pybounds.proofs.freshness import checked_once
 from pybounds.proofs.store import load
 from pybounds.running.frameworks import Absent, Framework
 
 Save = bool | str | PathLike[str]
+Plan = Callable[[Setup], Iterable[Stimulus]]
 
 
 def probe(
@@ -64,6 +67,7 @@ def on_machine(setup: Setup) -> tuple[Setup, Framework]:
     return setup, framework
 
 
+@checked_once()
 def run(
     kernel: Kernel,
     setup: Setup,
@@ -71,7 +75,7 @@ def run(
     name: str,
     save: Save = True,
     explain: bool = True,
-    plan: Callable[[Setup], Iterable[Stimulus]] | None = None,
+    plan: Plan | None = None,
     admits: Callable[[Stimulus], bool] = lambda stimulus: True,
     review: Callable[[Trial], Trial] = lambda trial: trial,
     least_calls: int = 1,
@@ -86,15 +90,9 @@ def run(
     except Absent as absent:
         return Report(verdict=Verdict.NOT_RUN, name=name, message=str(absent))
     session = Session(kernel, setup, framework, explain, least_calls, admits, review)
-    for stimulus in plan(setup) if plan else chain(stimuli(setup), batches(setup)):
-        session.offer(stimulus, partial(compare_rows, session))
-        if session.stopped:
-            break
-    if plan is None:
-        for long in too_long_to_spread(setup):
-            session.summary.unavailable[f"far offsets in {long}"] = "the view would touch too many pages"
-    summary = session.summary
-    report = summary.report(name)
+    report, summary = run_session(session, name, plan), session.summary
+    if summary.failure and explain:
+        report.explain(hints_for(session, summary.failure, partial(rerun, session, name, plan)))
     if summary.failure and plan is None and explain and setup.shrink:
         report.details |= shrunk(session, summary.failure, name)
     if summary.failure and save is not False:
@@ -104,3 +102,25 @@ def run(
         except OSError as error:
             report.hints.append(f"The failing case could not be saved: {error}.")
     return report
+
+
+def run_session(session: Session, name: str, plan: Plan | None = None) -> Report:
+    setup = session.setup
+    for stimulus in plan(setup) if plan else chain(stimuli(setup), batches(setup)):
+        session.offer(stimulus, partial(compare_rows, session))
+        if session.stopped:
+            break
+    if plan is None:
+        for long in too_long_to_spread(setup):
+            session.summary.unavailable[f"far offsets in {long}"] = "the view would touch too many pages"
+    return session.summary.report(name)
+
+
+def rerun(first: Session, name: str, plan: Plan | None, setup: Setup) -> tuple[Report, Trial | None]:
+    """Another session's report, and its failure. A `plan` comes before the usual probes."""
+    for each in [plan, None] if plan else [None]:
+        session = Session(first.kernel, setup, first.framework, explain=False, admits=first.admits)
+        report = run_session(session, name, each)
+        if session.summary.failure:
+            break
+    return report, session.summary.failure

@@ -92,19 +92,13 @@ class Summary:
         merged = combine(self.reports, name=name, probes=self.reports, min_certified=self.min_certified)
         if self.failure:
             found = self.failure.report
-            suggests = (
-                []
-                if self.failure.call.finding
-                and (self.failure.stimulus.cause or not self.failure.stimulus.views)
-                else [f"A failure of this probe suggests {self.failure.stimulus.suggests}."]
-            )
             return replace(
                 found,
                 name=name,
                 probes=self.reports,
                 theorems=merged.theorems,
                 assumptions=merged.assumptions,
-                hints=suggests + found.hints,
+                citable=merged.citable,
                 details=details | found.details,
                 _later=replace(found._later, notes=self._omissions),
             )
@@ -141,7 +135,6 @@ class Summary:
             unchecked={reasons: live - certified} if live > certified else {},
             resolution=resolution,
             worst=max(self.reports, key=lambda report: report.worst_ratio).worst,
-            warnings=[],
             details=details,
             _parts=ordinary._parts and _relabelled(ordinary._parts, self._shares(), self.min_certified),
             _later=replace(ordinary._later, notes=self._notes),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pybounds.errors import Refusal
@@ -71,6 +72,13 @@ def check_entry(
     return report
 
 
+def guards_admit(entry: Registration, setup: Setup, framework: Framework, stimulus: Stimulus) -> bool:
+    if not entry.guards:
+        return True
+    arguments = Arguments.of(setup, list(launch(setup, framework, stimulus).given.values()))
+    return all(guard.holds(arguments) for guard in entry.guards)
+
+
 class _Checker:
     def __init__(
         self,
@@ -97,18 +105,10 @@ class _Checker:
             name=self.entry.name,
             save=save,
             plan=None if only is None else lambda _: [only],
-            admits=self._admits,
+            admits=partial(guards_admit, self.entry, self.setup, self.framework),
             review=self._review,
             least_calls=2 if self.stable else 1,
         )
-
-    def _admits(self, stimulus: Stimulus) -> bool:
-        if not self.entry.guards:
-            return True
-        arguments = Arguments.of(
-            self.setup, list(launch(self.setup, self.framework, stimulus).given.values())
-        )
-        return all(guard.holds(arguments) for guard in self.entry.guards)
 
     def _review(self, trial: Trial) -> Trial:
         self.exact_log.add(trial)

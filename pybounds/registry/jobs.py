@@ -139,10 +139,6 @@ def _judge_case(path: Path, options: Options) -> Report:
         raise UsageError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     if options.errors:
         report.measure()
-    if report.failures and "suggests" in case.notes:
-        report.hints.insert(
-            0, f"A failure of the probe {case.notes.get('probe')} suggests {case.notes['suggests']}."
-        )
     return _drawn(report, options)
 
 

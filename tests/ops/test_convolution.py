@@ -209,7 +209,7 @@ def test_a_mismatch_that_looks_like_a_transform_says_so(kernel):
     report = pb.compare(kernel(x, weight), pb.conv2d(x, weight))
     assert report.verdict == "mismatch"
     assert "Winograd or FFT" in report.hints[-1]
-    assert not pb.compare(F.conv2d(x, weight.flip(2)), pb.conv2d(x, weight)).hints
+    assert "reversed along axis 2" in pb.compare(F.conv2d(x, weight.flip(2)), pb.conv2d(x, weight)).hints[0]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def test_no_recording_raises_a_false_alarm(path):
     [
         ("matmul.cublas-tf32.normal-32", {"operands": None}, "operands='tf32'"),
         ("matmul.triton-tf32.normal-32", {"operands": None}, "operands='tf32'"),
-        ("matmul.cublas-f16-acc16.normal-32", {"acc": None}, "acc='float16'"),
+        # Two blocks in a float16 accumulator look just like two float16 partial sums, which is likelier.
+        ("matmul.cublas-f16-acc16.normal-32", {"acc": None}, "partials='float16'"),
         ("matmul.cublas-bf16-splitk.normal-777", {"partials": None}, "partials='bfloat16'"),
         ("matmul.cublas-e4m3.swamped-32", {"profile": "nvidia-sm100"}, "profile='nvidia-sm90'"),
         ("sum.triton-atomic.subnormal", {"ftz": None}, "ftz=True"),
@@ -37,8 +38,7 @@ def test_a_declaration_that_is_too_strong_fails_with_the_right_hint(name, change
     case = read_case(h100_case(name))
     report = replace(case, arithmetic=replace(case.arithmetic, **change)).judge()
     assert report.verdict == "mismatch"
-    # Two blocks in a float16 accumulator look just like two float16 partial sums, which is likelier.
-    assert hint in report.hints["acc" in change], report.hints
+    assert hint in report.hints[0], report.hints
 
 
 def test_a_last_resort_is_hinted_only_when_nothing_else_explains():
@@ -46,4 +46,4 @@ def test_a_last_resort_is_hinted_only_when_nothing_else_explains():
     out = a.astype(ml_dtypes.bfloat16).astype(np.float32) @ b.astype(ml_dtypes.bfloat16).astype(np.float32)
     (hint,) = pb.compare(out, pb.matmul(a, b)).hints
     assert "operands='bfloat16'" in hint
-    assert not pb.compare(-a @ b, pb.matmul(a, b)).hints
+    assert "-1 times" in pb.compare(-a @ b, pb.matmul(a, b)).hints[0]

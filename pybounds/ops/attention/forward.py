@@ -14,6 +14,7 @@ from pybounds.ops.attention.rows import Rows, above
 from pybounds.ops.attention.scan import KEYS, scan
 from pybounds.ops.attention.scores import Facts, K
 from pybounds.ops.attention.specials import hidden_hazards, output_specials, row_specials
+from pybounds.rules.summation import most
 
 THEOREM = "PyBounds.attention_online"
 
@@ -77,6 +78,8 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
         rest = 1 - 1 / total + own_error(1, 1)
     spread = step.rule("PyBounds.attention_spread").bound(lead=lead, rest=rest, **sizes)
     budget = kernel.output_error(spread=spread, value_sum=value_sum, **sizes)
+    if step.typical:
+        budget = xp.minimum(budget, _typical_error(step, facts, spread=spread, value_sum=value_sum, **sizes))
 
     overflow = hidden_hazards(step, heads, rows, values=True)
     limit = constants(step).sums.max_finite
@@ -85,6 +88,16 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
         overflow = large if overflow is None else overflow | large
     variables = sizes | {"value_sum": value_sum, "keys": facts["keys"]}
     return output_specials(step, Enclosure(value, budget, overflow), facts), kernel, variables
+
+
+def _typical_error(step: Step, facts: Facts, **sizes: Array) -> Array:
+    """Rescalings add up as a random walk, and additions may all go one way. The weights' errors then cancel
+    in the output about as much as its terms do."""
+    xp, keys, size, magnitude = step.xp, facts["keys"], sizes["size"], sizes["magnitude"]
+    _, shorter, _ = _rows(step, facts | {"keys": xp.ceil(xp.sqrt(keys))})
+    summed = constants(step).sums.unchecked_error(step, keys, most(keys))[0] * magnitude / 2
+    left = (size + xp.mean(size, axis=-1, keepdims=True)) / magnitude + 1 / facts["total"] + keys**-0.5
+    return (shorter.output_error(**sizes) + summed) * xp.where(left < 1, left, 1.0)
 
 
 def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:

@@ -11,6 +11,7 @@ from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.ops.norms.sums import Sums, row_total, sums_on
+from pybounds.rules import typical
 from pybounds.rules.expansion import largest_inner
 from pybounds.rules.summation import Count, upper
 
@@ -25,6 +26,13 @@ class Errors:
     below: Array
     above: Array
     mean: Array = 0.0
+
+    def typical(self, step: Step, x: Array, centred: Array) -> "Errors":
+        """The same; for an estimate, their typical share."""
+        if not step.typical:
+            return self
+        share = typical.share(step, x.shape[-1], x, centred**2)
+        return Errors(self.below * share, self.above * share, self.mean * share)
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,8 @@ def about_zero(step: Step, x: Enclosure) -> Statistics:
     error = upper_sum(sums_on(step, step.kernel).sum_error(held, nonzeros(step, x), steps=steps), carried)
     overflow = held + error + step.params["eps"] >= _largest(step)
     peak = Outward.exact(held).sqrt().upper
-    return Statistics(x.value, 0.0, total, peak, Errors(error, error), Errors(own, own), overflow)
+    errors = Errors(error, error).typical(step, x.value, x.value)
+    return Statistics(x.value, 0.0, total, peak, errors, Errors(own, own), overflow)
 
 
 def _two_pass(sums: Sums, squares: Array, mean_error: Array, count: int) -> Errors:
@@ -177,7 +186,9 @@ def about_mean(step: Step, x: Enclosure) -> Statistics:
     if step.params["variance"] == "any":
         overflow |= count * (high - low + 2 * (slack + found.mean)) ** 2 >= step.arithmetic.acc.max_finite
     errors = Errors(upper_sum(below, carried), upper_sum(above, carried), upper_sum(found.mean, shift))
-    return Statistics(centred, mean, total, peak, errors, own_errors, overflow, sizes)
+    return Statistics(
+        centred, mean, total, peak, errors.typical(step, x.value, centred), own_errors, overflow, sizes
+    )
 
 
 def _worse(step: Step, first: Array, second: Array) -> Array:

@@ -182,7 +182,7 @@ def enclose_scaled(step: Step, tile: Tile) -> Enclosure:
     )
     budget = step.rule("PyBounds.either_error").bound(
         first=first.budget(DOT, first.exact("PyBounds.dot_exact"), first.dot_input_error),
-        second=_scaled_afterwards(step, sums, first, outer, has_bias, reach),
+        second=sums.typical(_scaled_afterwards(step, sums, first, outer, has_bias, reach)),
     )
     found = first.enclosure(scaled.value, budget)
     # A block's sum may overflow before it is scaled. An infinite scale meets other signs than its terms'.

@@ -78,7 +78,11 @@ def enclose_mean(step: Step, tile: Tile) -> Enclosure:
     budget = step.budget(
         "PyBounds.mean_any_order", variables, magnitude=found.magnitude, terms=terms, count=count
     )
-    return _shaped(step, found.enclosure(found.totals.value / count, found.zero_where(exact, budget)), tile)
+    return _shaped(
+        step,
+        found.enclosure(found.totals.value / count, found.zero_where(exact, found.typical(budget))),
+        tile,
+    )
 
 
 def enclose_extreme(step: Step, tile: Tile) -> Enclosure:

@@ -16,6 +16,7 @@ from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure, least_positive
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
+from pybounds.rules import typical
 from pybounds.rules.contraction import sum_budget
 from pybounds.rules.operands import as_read
 from pybounds.rules.specials import choose, exactly, may_overflow
@@ -87,7 +88,11 @@ def _running_totals(step: Step, summation: Summation, x: Enclosure) -> Totals:
 def enclose_cumsum(step: Step, tile: Tile) -> Enclosure:
     summation = Summation.of(step.kernel)
     found = Measured(step, summation, _prefixes(step, tile, lambda x: _running_totals(step, summation, x)))
-    return found.enclosure(found.totals.value, sum_budget(found, step.node.inputs[0].dtype))
+    budget = sum_budget(found, step.node.inputs[0].dtype)
+    if step.typical:
+        terms = step.input(0, (*tile[:-1], slice(0, tile[-1].stop))).value
+        budget = budget * typical.share(step, found.totals.terms, terms)
+    return found.enclosure(found.totals.value, budget)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
+from pybounds.rules import typical
 from pybounds.rules.operands import as_read
 from pybounds.rules.specials import choose, exactly, may_overflow, overflowing, unknown
 from pybounds.rules.summation import Summation, capped, most, upper
@@ -104,8 +105,16 @@ class Rows:
             additions, rescalings = capped(others, arithmetic.depth), capped(others, arithmetic.depth + 1)
         else:
             additions, rescalings = others, capped(others, self._most_rescalings())
+        if self.step.typical:
+            weights = self._as_rows(self.weights)
+            additions = capped(additions, typical.additions(self.step, weights))
+            rescalings = capped(rescalings, typical.rises(weights))
         passes, revisits = arithmetic.partial_roundings, capped(others, REVISITS.value)
         return {"additions": additions, "rescalings": rescalings, "passes": passes, "revisits": revisits}
+
+    def _as_rows(self, array: Array) -> Array:
+        kept = [axis for axis in range(array.ndim) if axis not in self.axes]
+        return self.xp.reshape(self.xp.permute_dims(array, (*kept, *self.axes)), (-1, self.length))
 
     def _most_rescalings(self) -> int:
         """A kernel that takes a very long row key by key rescales only where its running maximum rises."""
@@ -113,8 +122,7 @@ class Rows:
         if most(self.count) <= MOST_BLOCKS.value:
             return MOST_BLOCKS.value
         self.step.assume(MOST_BLOCKS.assumption)
-        kept = [axis for axis in range(self.gap.ndim) if axis not in self.axes]
-        logits = xp.reshape(xp.permute_dims(self.x.value, (*kept, *self.axes)), (-1, self.length))
+        logits = self._as_rows(self.x.value)
         running = np.maximum.accumulate(logits, axis=1) if xp is np else logits.cummax(1).values
         rises = most(xp.count_nonzero(running[:, 1:] > running[:, :-1], axis=1)) | 63
         return MOST_BLOCKS.value + (1 << rises.bit_length())

@@ -97,7 +97,18 @@ class Measured:
             (rule, reference | {"magnitude": magnitude, "input_error": 0}),
         ]
         budget = combined_bound([*folded, *uses], self.step.rule("PyBounds.reference_error"))
-        return self.zero_where(exact, budget)
+        return self.zero_where(exact, self.typical(budget))
+
+    def typical(self, budget: Array) -> Array:
+        """`budget`, which is in proportion to the sums' bound; for an estimate, its typical share."""
+        if self.totals.sample is None:
+            return budget
+        step, terms = self.step, self.totals.terms
+        relative, absolute = self.summation.unchecked_error(step, terms, self.totals.length + 1)
+        floor = absolute + self.totals.bias_error
+        typical = self.totals.sample.relative_error(step, self.summation) * self.magnitude + floor
+        share = step.array(typical / (relative * self.magnitude + absolute + self.dot_input_error()))
+        return budget * step.xp.where(share < 1, share, 1.0)
 
     def zero_where(self, exact: Array, budget: Array) -> Array:
         if isinstance(exact, bool):

@@ -9,6 +9,7 @@ from pybounds.graph.step import Step
 from pybounds.rules.summation import Count, Summation
 from pybounds.rules.sums import quanta, specials
 from pybounds.rules.sums.operand import Operand, unchanged
+from pybounds.rules.typical import LONGEST, Sample
 
 _SMALL = 2**20
 """Up to so many products, no shortcut is worth what it gives away."""
@@ -35,6 +36,8 @@ class Totals:
     from_b: Array | None = None
     bias_error: Array = 0.0
     specials: "specials.Specials | None" = None
+    sample: Sample | None = None
+    """Only where the typical error is wanted."""
 
     @staticmethod
     def empty(zeros: Array) -> "Totals":
@@ -52,6 +55,9 @@ class Totals:
             from_a=_plus(self.from_a, other.from_a),
             from_b=_plus(self.from_b, other.from_b),
             specials=self.specials | other.specials if self.specials else other.specials,
+            sample=self.sample.joined(other.sample, xp)
+            if self.sample and other.sample
+            else self.sample or other.sample,
         )
 
     def with_bias(self, bias: Operand, xp: Any) -> "Totals":
@@ -92,6 +98,7 @@ def measure(step: Step, a: Operand, b: Operand, summation: Summation, length: in
         from_a=None if a.finite.exact else a.error(xp) @ _wide(b.size, xp),
         from_b=None if b.finite.exact else abs(a.value) @ b.error(xp),
         specials=specials.among_products(a, b, xp),
+        sample=Sample((a, b)) if step.typical and (length or count) <= LONGEST else None,
     )
 
 

@@ -1,0 +1,46 @@
+"""The size of the terms behind an output that is exactly zero because they cancel."""
+
+import numpy as np
+
+from pybounds.arrays.convert import Array
+from pybounds.diagnose.shadow import is_discrete
+from pybounds.graph.description import Description
+from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Evaluation, Evaluator
+from pybounds.graph.step import Step
+from pybounds.graph.tiles import Tile
+
+_CHANGES = 2.0**-16, 2.0**-26
+"""An output that jumps, or has a pole, responds to the two out of proportion."""
+
+
+class _Perturbed(Evaluator):
+    """Every input and every step is changed at random, by up to the share `change` of its value."""
+
+    def __init__(self, like: Evaluation, change: float) -> None:
+        super().__init__(like.backend, like.proofs)
+        self._change, self._rng = change, np.random.default_rng(0)
+
+    def read(self, leaf: Description, region: Tile) -> Enclosure:
+        found = super().read(leaf, region)
+        return found if leaf.array is None else self._changed(leaf, found)
+
+    def finished(self, step: Step, tile: Tile, found: Enclosure) -> Enclosure:
+        return self._changed(step.node, found)
+
+    def _changed(self, node: Description, found: Enclosure) -> Enclosure:
+        if is_discrete(node):
+            return Enclosure(found.value)
+        noise = self.backend.widen(self._rng.uniform(-self._change, self._change, tuple(found.value.shape)))
+        return Enclosure(found.value * (1 + noise))
+
+
+def size_of_terms(evaluation: Evaluation, tile: Tile, exact: Array) -> Array:
+    """How far the flat `exact` values move, for each unit by which their terms are changed. It may be NaN."""
+    moved = []
+    for change in _CHANGES:
+        perturbed = Evaluation(
+            evaluation.root, evaluation.arithmetic, evaluator=_Perturbed(evaluation, change)
+        )
+        moved.append(abs(perturbed.enclose(tile).value.reshape(-1) - exact) / change)
+    return evaluation.backend.xp.minimum(*moved)
