@@ -112,14 +112,14 @@ def as_keywords(keywords: Mapping[str, Any]) -> str:
 
 
 def is_one_sided(evidence: Evidence) -> bool:
-    """False if the errors beyond the store's go both ways, as those of a truncation do not."""
+    """False if the errors go both ways, as those of a truncation do not."""
     seen = evidence.seen
-    beyond = _beyond_store(evidence) > 0
+    narrow = is_float(evidence.dtype) and get_format(evidence.dtype).precision < 24
+    beyond = seen.error != 0 if narrow else _beyond_store(evidence) > 0
     signs = np.sign(seen.error)[beyond]
-    return (
-        len(signs) < _FEWEST
-        or max(abs(signs.mean()), abs((signs * np.sign(seen.exact[beyond])).mean())) > 0.7
-    )
+    return len(signs) < _FEWEST or max(
+        abs(signs.mean()), abs((signs * np.sign(seen.exact[beyond])).mean())
+    ) > (0.9 if narrow else 0.5)
 
 
 def is_of_precision(evidence: Evidence, strict: Arithmetic, weak: Arithmetic) -> bool:

@@ -66,7 +66,7 @@ class Terms:
     out: Format | None
     most_terms: float = math.inf
     shallow: bool = False
-    """Whether a depth, or an interval between promotions, is declared."""
+    """Whether a depth, an interval between promotions or a count of partial roundings is declared."""
 
     def probes(self) -> Iterator[Operands]:
         yield from self._every_term()
@@ -84,10 +84,12 @@ class Terms:
         A kernel that keeps its declared depth, or promotes as declared, loses only a few of them.
         """
         of_b = 0 if self.b is ONES else self.width // 2
-        a = 2.0 ** (1 + of_b - self.width - np.arange(self.a.rows) % 7)[:, None] * np.full(self.length, 0.875)
+        a = 2.0 ** (1 + of_b - self.width - np.arange(self.a.rows) % 12)[:, None] * np.full(
+            self.length, 0.875
+        )
         b = np.full((self.b.rows, self.length), 2.0**-of_b)
         a[:, 0] = b[:, 0] = 1
-        suggests = "a running sum that is longer than depth or promote_every declares"
+        suggests = "a running sum that is longer than depth, promote_every or partial_roundings declares"
         return Operands("swamped", suggests, a * 64, b if self.b is ONES else b * 64, 0.0)
 
     @property

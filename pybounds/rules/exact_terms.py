@@ -28,8 +28,9 @@ def exact_width(site: Site, dtypes: list[str | None], summation: Summation) -> i
     return _INTEGER_WIDTH if exact else summation.width
 
 
-def declares_depth(site: Site) -> bool:
-    return bool(site.step.arithmetic.depth or site.step.arithmetic.promote_every)
+def limits_roundings(site: Site) -> bool:
+    arithmetic = site.step.arithmetic
+    return bool(arithmetic.depth or arithmetic.promote_every or arithmetic.partials)
 
 
 def product_terms(site: Site, length: int) -> Terms:
@@ -43,7 +44,7 @@ def product_terms(site: Site, length: int) -> Terms:
         )
         sides.append(operand_side(site, operand, length, own and operand_format(arithmetic, own)))
     width = exact_width(site, dtypes, Summation.under(arithmetic, *dtypes))
-    return Terms(site.rng, length, sides[0], sides[1], width, site.out, shallow=declares_depth(site))
+    return Terms(site.rng, length, sides[0], sides[1], width, site.out, shallow=limits_roundings(site))
 
 
 def bias_values(site: Site, operand: int, quantum: float) -> dict[int, Array]:

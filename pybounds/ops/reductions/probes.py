@@ -11,7 +11,7 @@ from pybounds.graph.probing import Probe, Site
 from pybounds.ops.reductions.enclosure import reduced_length
 from pybounds.rules.draws import Rng, full_precision
 from pybounds.rules.exact_operands import ONES, Terms
-from pybounds.rules.exact_terms import declares_depth, exact_width, operand_side
+from pybounds.rules.exact_terms import exact_width, limits_roundings, operand_side
 from pybounds.rules.summation import Summation
 
 _PEAK_ROUNDS = 32, 256
@@ -42,7 +42,7 @@ def sum_probes(site: Site, *, mean: bool = False) -> Iterator[Probe]:
         width,
         site.out,
         max(4, most_terms),
-        declares_depth(site),
+        limits_roundings(site),
     )
     for drawn in terms.probes():
         rows = drawn.a
