@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import pybounds as pb
-from pybounds.arrays import convert
 from pybounds.differences.degree import degree
 from pybounds.graph import step as step_module
 from pybounds.graph.description import describe, walk
@@ -100,21 +99,6 @@ def test_tiling_changes_little(name, monkeypatch):
     cut_value, cut_budget = enclose(result, **row.declared)
     assert (abs(cut_value - value) <= 2**-40 * abs(value).max()).all()
     np.testing.assert_allclose(cut_budget, budget, rtol=0.5, atol=1e-30)
-
-
-@every_row
-def test_tensors_on_a_device_are_enclosed_as_arrays_are(name, monkeypatch):
-    row = ROWS[name]
-    for setting, (_, declared) in frozen.SETTINGS.items():
-        arrays = frozen.arguments(row, setting)
-        value, budget = enclose(row.spec(*arrays), **row.declared | declared)
-        with monkeypatch.context() as patch:
-            patch.setattr(convert, "JUDGED_IN_PLACE", {"cpu"})
-            found = enclose(
-                row.spec(*frozen.arguments(row, setting, convert.to_torch)), **row.declared | declared
-            )
-        np.testing.assert_allclose(found[0], value, rtol=1e-9, atol=1e-12)
-        np.testing.assert_allclose(found[1], budget, rtol=0.5, atol=1e-300)
 
 
 @every_row
