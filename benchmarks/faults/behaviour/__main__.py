@@ -21,9 +21,8 @@ def main(seeds: int, correct_seeds: int, word: str) -> None:
         found = [report for seed in range(seeds) if caught(report := twins.probe(True, seed))]
         unnamed = [report for report in found if not twins.names_the_cause(report)]
         flagged = [report for seed in range(correct_seeds) if not (report := twins.probe(False, seed))]
-        counts = (
-            f"{len(found)}/{seeds} | {len(found) - len(unnamed)}/{seeds} | {len(flagged)}/{correct_seeds}"
-        )
+        named = f"{len(found) - len(unnamed)}/{seeds}" if twins.says else "-"
+        counts = f"{len(found)}/{seeds} | {named} | {len(flagged)}/{correct_seeds}"
         click.echo(f"| {twins.kind} | {twins} | {counts} |")
         for report in [*unnamed[:1], *flagged[:1]]:
             click.echo(f"{report!r} {report.details}", err=True)

@@ -86,7 +86,7 @@ def capped_loss(x, target):
     return F.cross_entropy(30 * torch.tanh(x / 30), target)
 
 
-@in_torch("Unused slots", pb.from_torch(capped_loss), [(4, 65), pb.Input((4,), "int64")], "negative")
+@in_torch("Unused slots", pb.from_torch(capped_loss), [(4, 65), pb.Input((4,), "int64")], "")
 def padding_lanes_after_a_soft_cap(faulty, rng):
     return lambda x, target: capped_loss(F.pad(x, (0, 63 * faulty), value=-torch.inf), target)
 

@@ -23,7 +23,7 @@ class Twins:
     spec: Callable[..., Any]
     inputs: Any
     says: str
-    """A pattern that only the true cause matches."""
+    """A pattern that only the true cause matches. Empty for a fault of values, whose hints are not scored here."""
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
