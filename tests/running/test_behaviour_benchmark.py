@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.faults.behaviour.twins import all_twins, caught
 
-HAS_INTERPRETER = importlib.util.find_spec("triton") and os.environ.setdefault("TRITON_INTERPRET", "1") == "1"
+HAS_INTERPRETER = importlib.util.find_spec("triton") and os.environ["TRITON_INTERPRET"] == "1"
 LANGUAGES = ["arrays", *["c"] * bool(shutil.which("cc")), *["triton"] * bool(HAS_INTERPRETER)]
 OF_VALUES = [
     "uniform",

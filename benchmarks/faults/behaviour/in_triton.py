@@ -1,9 +1,5 @@
 """Triton kernels, in its interpreter, which reads and writes through real pointers."""
 
-import os
-
-os.environ.setdefault("TRITON_INTERPRET", "1")
-
 import torch
 import triton
 import triton.language as tl

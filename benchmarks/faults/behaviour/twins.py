@@ -1,6 +1,7 @@
 """A faulty kernel with its correct twin, and what the report on the faulty one must say."""
 
 import importlib
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from typing import Any
 import numpy as np
 
 import pybounds as pb
+
+# Triton reads this when it is first imported, which torch may do.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 LANGUAGES = ("arrays", "c", "triton")
 
@@ -23,7 +27,7 @@ class Twins:
     spec: Callable[..., Any]
     inputs: Any
     says: str
-    """A pattern that only the true cause matches. Empty for a fault of values, whose hints are not scored here."""
+    """A pattern that only the true cause matches. Empty for a fault of values."""
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
