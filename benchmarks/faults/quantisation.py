@@ -9,13 +9,18 @@ import numpy as np
 import pybounds as pb
 from benchmarks.faults.harness import Config, Subject, Variant
 from benchmarks.faults.norms import through
-from pybounds.ops.quantisation.blocks import BLOCK_FORMATS, BlockFormat
+from pybounds.ops.quantisation.blocks import BlockFormat
+from pybounds.ops.quantisation.layouts import BLOCK_FORMATS
 
 Function = Callable[..., Any]
 
 
+def halves(layout: BlockFormat) -> bool:
+    return layout.scale_format == "float16"
+
+
 def scale_bytes(layout: BlockFormat) -> slice:
-    return slice(layout.halves[0], layout.halves[0] + 2) if layout.halves else slice(0, 1)
+    return slice(layout.scales[0], layout.scales[0] + 1 + halves(layout))
 
 
 def neighbours_scale(blocks: Any, layout: BlockFormat) -> None:
@@ -25,12 +30,12 @@ def neighbours_scale(blocks: Any, layout: BlockFormat) -> None:
 def undecoded_scale(blocks: Any, layout: BlockFormat) -> None:
     """The scale's bits, taken for a number."""
     scale = blocks[:, scale_bytes(layout)]
-    scale[...] = scale.copy().view("<u2").astype("<f2").view(np.uint8) if layout.halves else scale - 127
+    scale[...] = scale.copy().view("<u2").astype("<f2").view(np.uint8) if halves(layout) else scale - 127
 
 
 def flushed_scale(blocks: Any, layout: BlockFormat) -> None:
     scale = blocks[:, scale_bytes(layout)]
-    if layout.halves:
+    if halves(layout):
         scale[scale[:, 1] & 0x7C == 0] = 0
     else:
         blocks[scale[:, 0] == 0] = 0

@@ -74,8 +74,9 @@ def _checkers_own(machine: Machine, function: str) -> Accuracy:
     name = _ALIASES.get(function, (function,))[0]
     rows = [row for row in REFERENCE if row.function == name]
     if any(row.ulps for row in rows):
-        ulps = max(row.ulps for row in REFERENCE)
-        machine.assume(f"The checker's own float64 functions are good to {ulps:g} ulps.")
+        usual, erfc = (max(row.ulps for row in REFERENCE if row.function == own) for own in ("exp", "erfc"))
+        beside = f", and its erfc to {erfc:g}" if name == "erfc" else ""
+        machine.assume(f"The checker's own float64 functions are good to {usual:g} ulps{beside}.")
     return _converted(machine, rows, [machine.acc])
 
 

@@ -1,4 +1,4 @@
-"""`erf` in float64, which NumPy lacks: a short Taylor series about the nearest point of a table."""
+"""`erf` and `erfc` in float64, which NumPy lacks. `erf` is a Taylor series about a point of a table."""
 
 import math
 from functools import cache
@@ -36,3 +36,7 @@ def erf(x: Array, xp: Any = np) -> Array:
         total *= offset
         total += coefficients.take(place)
     return np.copysign(total, x)
+
+
+def erfc(x: Array, xp: Any = np) -> Array:
+    return np.vectorize(math.erfc, otypes=[np.float64])(x) if xp is np else x.erfc()

@@ -188,5 +188,6 @@ REFERENCE: Table = (
         ulps=4,
         format="float64",
     ),
+    *_each("erfc", "the float64 functions of the C library and of CUDA", ulps=8, format="float64"),
 )
 """The library that the checker itself calls."""

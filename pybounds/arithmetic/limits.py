@@ -1,4 +1,4 @@
-"""Limits on how online softmax and attention kernels work, on any hardware. Like a profile, each is data."""
+"""Limits on how softmax, attention and scan kernels work, on any hardware. Like a profile, each is data."""
 
 from dataclasses import dataclass
 
@@ -41,4 +41,10 @@ VANISHED = Limit(
     2**11,
     "A key more than {} below its row's maximum has a weight of exactly 0",
     "assumed: that weight is far below the least number of any format",
+)
+
+DECAY_CHUNK = Limit(
+    256,
+    "If the kernel sums the logarithms of its decays, it does so in chunks whose length divides {}",
+    "assumed: Mamba-2's kernels take a power of two",
 )

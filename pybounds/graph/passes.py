@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.graph.description import Description, walk
 
+EXACT = Arithmetic(profile="ieee", acc="float64")
+"""Declared for a step that rounds no more than the checker does, whatever the kernel declares."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -75,6 +78,8 @@ def before_store(root: Description, dtype: str) -> Description:
 
 def declared_for(node: Description, arithmetic: Arithmetic) -> Arithmetic:
     """What holds for one step: the kernel's declaration, then its `steps=`, then the step's own."""
+    if node.arithmetic == EXACT:
+        return EXACT
     for name in node.primitive.step_names if node.inputs else ():
         arithmetic = arithmetic.at(name)
     return arithmetic.overridden(node.arithmetic)

@@ -112,6 +112,9 @@ class Primitive(Traits):
     alias: str | None = None
     """Another key of `steps=` that reaches it."""
 
+    answered: Callable[[Description, Description], Description] | None = None
+    """If a kernel has a choice of results: the step that follows the given one, wherever that is valid."""
+
     gradient: Callable[[Backward], Gradients] | None = None
     """Spells out the least accurate formula that correct kernels use, so that its bound holds the others."""
 

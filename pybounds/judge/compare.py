@@ -11,6 +11,7 @@ from pybounds.arrays.convert import Array, is_array, native
 from pybounds.arrays.nested import leaves
 from pybounds.diagnose.hints import explain_output
 from pybounds.errors import UsageError
+from pybounds.graph.answers import with_answers
 from pybounds.graph.description import Description, walk
 from pybounds.graph.evaluator import Evaluator
 from pybounds.graph.passes import unreached_steps
@@ -76,7 +77,7 @@ def judge(
 ) -> Report:
     """`explain` asks for hints. `statuses` receives each output's `Status` codes, by name, for a caller that
     adds up several checks; an empty output is then no failure, and there is no estimate and no hint."""
-    wanted, shared = Demands(**demands), None
+    wanted, shared, expected = Demands(**demands), None, with_answers(expected, out)
     roots = [root for root in leaves(expected) if isinstance(root, Description)]
     if len(roots) > 1:
         arrays = [*map(native, filter(is_array, leaves(out))), *(node.array for node in walk(*roots))]

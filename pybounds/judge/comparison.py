@@ -28,6 +28,7 @@ from pybounds.judge.interval import Elements, Store, examine
 from pybounds.judge.quick import quick_ratios, quick_theorem
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
+from pybounds.ops.regrouping.polynomials import regrouped
 from pybounds.proofs.store import Proofs
 
 _MOST_AT_ONCE = 2**18
@@ -52,7 +53,7 @@ class Comparison:
         shared: Evaluator | None = None,
     ) -> None:
         self.dtype = dtype_name(out.dtype)
-        root = before_store(root, self.dtype)
+        self._spec, root = root, before_store(regrouped(root, arithmetic), self.dtype)
         self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
         self.backend = shared.backend if shared else Backend.of([out, *(node.array for node in walk(root))])
         self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, evaluator=shared)
@@ -64,7 +65,7 @@ class Comparison:
     def with_(self, *, root: Description | None = None, arithmetic: Arithmetic | None = None) -> "Comparison":
         """The same output, beside another description or under another declaration."""
         return Comparison(
-            self.out, self.root if root is None else root, arithmetic or self.arithmetic, self.proofs
+            self.out, self._spec if root is None else root, arithmetic or self.arithmetic, self.proofs
         )
 
     def tally(

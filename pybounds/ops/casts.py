@@ -11,7 +11,7 @@ from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal
 from pybounds.graph.backward import Backward, Gradients
-from pybounds.graph.description import Description, describe, node
+from pybounds.graph.description import Description, call, describe, node
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.passes import stored_dtype
@@ -38,10 +38,17 @@ class _OverflowParams(TypedDict):
 
 @function
 def cast(x: Any, dtype: Any) -> Description:
-    """`x`, which the kernel may round to `dtype` here. It may also keep more precision."""
+    """`x`, which the kernel may round to `dtype` here. It may also keep more precision.
+
+    A cast to an integer type must truncate.
+    """
     x, name = describe(x), dtype_name(dtype)
     if not is_float(name):
-        raise Refusal(f"A cast to {name} has no theorem. For rounding to codes, use pybounds.quantize.")
+        return call("to_integer", x, name)
+    if name == "e8m0":
+        raise Refusal(
+            "e8m0 has no zero and no sign. Use pybounds.quantize, which says how a scale is rounded."
+        )
     if name == "float64":
         return describe(x)
     if x.wide and name != "float32":

@@ -11,8 +11,10 @@ from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.registry import function
+from pybounds.ops.choices.spec import argmax
+from pybounds.ops.indexing.spec import take_along_axis
 from pybounds.ops.selection.spec import extreme, where
-from pybounds.ops.structure.spec import pad_axis, rows
+from pybounds.ops.structure.spec import broadcast_to, pad_axis, rows
 from pybounds.rules.operands import checked_integers
 
 
@@ -80,7 +82,7 @@ def adaptive(x: Description, outputs: Sequence[int]) -> list[Windows]:
     return found
 
 
-def _gathered(x: Description, axes: Sequence[Windows], fill: float) -> Description:
+def _gathered(x: Description, axes: Sequence[Windows], fill: Any) -> Description:
     """The pooled result's shape, with each window's taps on one more axis."""
     rank = len(axes)
     places, inside = [], np.True_
@@ -104,6 +106,14 @@ def pool_maximum(x: Description, axes: Sequence[Windows]) -> Description:
     return first_extreme("maximum", _gathered(x, axes, -math.inf))
 
 
+def pool_indices(x: Description, axes: Sequence[Windows]) -> Description:
+    """Where each window's greatest element lies, counted through the pooled axes. A tie is left unchecked."""
+    sizes = _pooled_sizes(x, len(axes))
+    labels = _gathered(describe(np.arange(math.prod(sizes)).reshape(sizes)), axes, np.int64(0))
+    winners = argmax(_gathered(x, axes, -math.inf), -1, keepdims=True)
+    return take_along_axis(broadcast_to(labels, (*winners.shape[:-1], labels.shape[-1])), winners)[..., 0]
+
+
 def pool_average(x: Description, axes: Sequence[Windows], divisor: int | None = None) -> Description:
     taps = _gathered(x, axes, 0.0)
     counts = np.asarray(divisor or math.prod(np.ix_(*(windows.counts for windows in axes))))
@@ -124,6 +134,21 @@ def max_pool2d(
     """The greatest element of each window on the last two axes. The options are PyTorch's."""
     x = describe(x)
     return pool_maximum(x, sliding(x, 2, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode))
+
+
+@function
+def max_pool2d_indices(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    *,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Description:
+    """The index, within its image, of each result of `max_pool2d`."""
+    x = describe(x)
+    return pool_indices(x, sliding(x, 2, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode))
 
 
 @function

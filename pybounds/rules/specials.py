@@ -77,3 +77,9 @@ def of_polynomial(step: Step, found: Enclosure, *operands: Enclosure) -> Enclosu
     nan = reduce(or_, (xp.isnan(x.value) & known(x) for x in operands))
     infinite = reduce(or_, (xp.isinf(x.value) for x in operands)) & known(*operands) & ~nan
     return may_overflow(step, exactly(step, found, special, sure=nan | infinite), infinite)
+
+
+def without_nans(step: Step, x: Enclosure, *, largest: bool) -> tuple[Enclosure, Array]:
+    """`x` for an extreme that drops a NaN: each becomes what cannot win. Also where they were."""
+    nan = step.xp.isnan(x.value)
+    return Enclosure(choose(step, nan, -math.inf if largest else math.inf, x.value), x.budget), nan

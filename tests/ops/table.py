@@ -8,6 +8,7 @@ import numpy as np
 
 import pybounds as pb
 from pybounds.graph.description import describe
+from pybounds.ops.regrouping.polynomials import regrouped
 from pybounds.ops.selection.spec import either
 from pybounds.ops.structure.spec import detach
 
@@ -153,8 +154,36 @@ def loss_gradient(x, target, grad):
     return (softmax(x) - (np.arange(7) == target[:, None])) * counted * grad / int(counted.sum())
 
 
+def states(a, b, h):
+    return np.array([h := a_t * h + b_t for a_t, b_t in zip(a, b, strict=True)])
+
+
+def targets(rng):
+    return rng.integers(0, 5, 9)
+
+
+def scatter(reduce, combine, **options):
+    def exact(x, index, updates):
+        result = x.copy()
+        for at, row in zip(index, updates, strict=True):
+            result[at] = combine(result[at], row)
+        return result
+
+    def spec(x, index, updates):
+        return pb.scatter(x, [index], updates, reduce)
+
+    return Row(spec, exact, [MATRIX, targets, (9, 7)], **options)
+
+
+def regrouped_scan(g, x, y):
+    total = pb.recurrence(pb.exp(-abs(describe(g))), x, 0) * y - y
+    return regrouped(total, pb.Arithmetic(regroup=True))
+
+
 HEADS = [(2, 5, 4), (1, 6, 4), (1, 6, 3)]
 BACKWARD = "It occurs only in a gradient."
+SINGLE = {"acc": "float32"}
+"""For a bound that is a difference, which in float64 is mostly the slack of its own evaluation."""
 STEP = "It is a step function."
 
 ROWS = {
@@ -208,6 +237,35 @@ ROWS = {
     "prod": Row(lambda x: pb.prod(x, 1), lambda x: x.prod(1), [MATRIX]),
     **convolutions(1),
     **convolutions(2),
+    **convolutions(3),
+    "recurrence": Row(
+        lambda a, b, h: pb.recurrence(a, b, 0, initial=h), states, [MATRIX, MATRIX, (7,)], declared=SINGLE
+    ),
+    "logcumsumexp": Row(pb.logcumsumexp, lambda x: x + log(exp(x).cumsum(-1) / exp(x)), [MATRIX]),
+    **dict.fromkeys(
+        ["regrouped", "regroup_factor", "log_decay"],
+        Row(
+            regrouped_scan,
+            lambda g, x, y: states(exp(-abs(g)), x, 0) * y - y,
+            [MATRIX, MATRIX, (7,)],
+            "Only the judge builds it.",
+            declared=SINGLE,
+        ),
+    ),
+    "sort": Row(lambda x: pb.topk(x, 3).values, lambda x: np.sort(x)[:, :-4:-1], [MATRIX]),
+    "argsort": Row(lambda x: pb.argsort(x, 0), lambda x: np.argsort(x, 0), [MATRIX], STEP),
+    "scatter_add": scatter("sum", np.add, degree=1),
+    "scatter_multiply": scatter("prod", np.multiply),
+    "scatter_pick": scatter("max", np.maximum),
+    "round": Row(lambda x: pb.round(describe(x) * 16), each(lambda x: mpmath.nint(16 * x)), [MATRIX]),
+    "power": same(lambda x, y: x**y, [positive, (7,)]),
+    "erfc": Row(pb.erfc, each(mpmath.erfc), [MATRIX], declared={"profile": "nvidia-sm80"}),
+    "unpack": Row(
+        lambda words: pb.unpack(words, "uint4", 0),
+        lambda words: np.stack([words & 15, words >> 4], 1).reshape(10, 7).astype(float),
+        [lambda rng: rng.integers(0, 256, MATRIX, np.uint8)],
+        "It takes bytes.",
+    ),
     "exp": function(pb.exp, mpmath.exp),
     "exp2": function(pb.exp2, lambda x: 2**x),
     "expm1": function(pb.expm1, mpmath.expm1),

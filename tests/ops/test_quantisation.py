@@ -6,10 +6,10 @@ import torch
 from gguf import GGMLQuantizationType, quants
 
 import pybounds as pb
-from pybounds.ops.quantisation.blocks import BLOCK_FORMATS
+from pybounds.ops.quantisation.layouts import BLOCK_FORMATS
 from tests.enclosures import enclose
 
-each_format = pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q4_K", "Q6_K", "MXFP4"])
+each_format = pytest.mark.parametrize("name", [name for name in BLOCK_FORMATS if name != "MXFP4_PAIRS"])
 
 
 def random_blocks(name, rows=8, count=16):
@@ -20,6 +20,23 @@ def random_blocks(name, rows=8, count=16):
 def unpacked(blocks, name):
     with np.errstate(all="ignore"):
         return quants.dequantize(blocks, GGMLQuantizationType[name])
+
+
+def test_every_format_that_gguf_dequantises_is_known():
+    assert {format.name for format in quants._type_traits} - {"BF16"} <= set(BLOCK_FORMATS)
+
+
+@each_format
+def test_probes_make_valid_blocks_that_gguf_passes(name):
+    blocks = pb.Input((2, 3 * BLOCK_FORMATS[name].size), "uint8")
+    report = pb.probe(
+        lambda x: unpacked(np.ascontiguousarray(x), name),
+        lambda x: pb.dequantize(x, name),
+        [blocks],
+        dtype="float32",
+        only=["unequal scales", "extreme scales"],
+    )
+    assert report.assert_pass().certified_share > 0.9
 
 
 @each_format
@@ -131,7 +148,7 @@ def test_gguf_s_quantiser_gives_allowed_codes_and_scales():
     [
         (lambda: pb.dequantize(np.zeros(34), "Q8_0"), pb.UsageError, "takes bytes"),
         (lambda: pb.dequantize(np.zeros(32, np.uint8), "Q8_0"), pb.UsageError, "34 bytes"),
-        (lambda: pb.dequantize(np.zeros(34, np.uint8), "IQ2_XS"), pb.Refusal, "no theorem"),
+        (lambda: pb.dequantize(np.zeros(34, np.uint8), "Q8_K"), pb.Refusal, "no theorem"),
         (lambda: pb.dequantize(np.zeros(34, np.uint8), 8), pb.UsageError, "is a name"),
         (lambda: pb.quantize(np.zeros(2), "int8", rounding="odd"), pb.UsageError, "one of"),
         (lambda: pb.quantize(np.zeros(2), "int8", limits=(0, 200)), pb.UsageError, "not a range of int8"),

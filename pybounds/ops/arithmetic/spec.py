@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pybounds.errors import Refusal
 from pybounds.graph.description import Description, call, describe, node
 from pybounds.graph.registry import function
 from pybounds.ops.structure.spec import broadcast_to
@@ -38,7 +37,7 @@ def power(x: Any, exponent: Any) -> Description:
     x, exponent = describe(x), describe(exponent)
     number = exponent.constant
     if number is None and not (x.constant or 0) > 0:
-        raise Refusal("A power has a theorem only if its exponent is a number, or its base a positive one.")
+        return call("general_power", x, exponent)
     if number is not None and number.is_integer():
         return _whole_power(x, int(number))
     if number in (0.5, -0.5):

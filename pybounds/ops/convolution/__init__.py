@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from pybounds.graph.description import Description
 from pybounds.graph.flow import Flow, Role
 from pybounds.graph.primitive import Primitive, Remedy, bilinear
 from pybounds.graph.registry import register
-from pybounds.ops.convolution.enclosure import THEOREM, convolution_tile, enclose_convolution
+from pybounds.ops.convolution.enclosure import convolution_tile, enclose_convolution
 from pybounds.ops.convolution.gradient import convolution_gradient, transposed_gradient
 from pybounds.ops.convolution.probes import convolution_probes
 from pybounds.ops.convolution.spec import (
@@ -19,6 +18,7 @@ from pybounds.ops.convolution.spec import (
     TRANSPOSED,
     convolution_shape,
     geometry_of,
+    rank_of,
 )
 from pybounds.rules.remedies import stored_after_each
 
@@ -72,22 +72,25 @@ def _multiply_adds(step: Description) -> int:
     return math.prod(geometry.output_shape) * math.prod(geometry.weight_shape[1:])
 
 
-_convolution = partial(
-    Primitive,
-    operands=range(2, 4),
-    shape=convolution_shape,
-    enclose=enclose_convolution,
-    theorem=THEOREM,
-    error_model="EM-DOT",
-    tile=convolution_tile,
-    uses_context=True,
-    probes=convolution_probes,
-    flow=Flow(Role.CONTRACTS, slice(2), addend=2, summed=_summed_axes),
-    mixing=_transforms,
-    product=True,
-    multiply_adds=_multiply_adds,
-    degree=bilinear,
-)
+def _convolution(name: str, operands: int | range = range(2, 4), **fields: Any) -> Primitive:
+    return Primitive(
+        name,
+        operands=operands,
+        shape=convolution_shape,
+        enclose=enclose_convolution,
+        theorem="PyBounds.conv3d_any_order" if rank_of(name) == 3 else "PyBounds.conv2d_any_order",
+        error_model="EM-DOT",
+        tile=convolution_tile,
+        uses_context=True,
+        probes=convolution_probes,
+        flow=Flow(Role.CONTRACTS, slice(2), addend=2, summed=_summed_axes),
+        multiply_adds=_multiply_adds,
+        mixing=_transforms,
+        product=True,
+        degree=bilinear,
+        **fields,
+    )
+
 
 register(
     *(_convolution(name, params=_Options, gradient=convolution_gradient) for name in FORWARD),

@@ -20,8 +20,6 @@ from pybounds.ops.convolution.spec import FORWARD, GRAD_WEIGHT, geometry_of
 from pybounds.rules.contraction import Contraction
 from pybounds.rules.sums.operand import Operand
 
-THEOREM = "PyBounds.conv2d_any_order"
-
 _PATCH_ELEMENTS = 2**20
 """A tile's patches hold about so many elements, if that leaves it `_FEWEST_PLACES`."""
 _FEWEST_PLACES = 256
@@ -60,7 +58,7 @@ class _Lowering:
         # The weight is the left factor, so that each output channel is a row.
         self.swapped = step.node.op not in GRAD_WEIGHT
         ordered = [dtypes[1], dtypes[0], *dtypes[2:]] if self.swapped else dtypes
-        self.contraction = Contraction(step, ordered, THEOREM)
+        self.contraction = Contraction(step, ordered, str(step.primitive.theorem))
 
     def grouped(self, index: int, region: Tile, axis: int, groups: range, own: slice) -> Enclosure:
         """A region of an input that has, along `axis`, the channels `own` of each of `groups`."""

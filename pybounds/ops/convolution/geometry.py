@@ -53,7 +53,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Lean's `Conv2d`, with one axis or two. Channels are counted for each group."""
+    """Lean's `Conv2d` or `ConvNd`. Channels are counted for each group."""
 
     batch: Shape
     """Empty for a single image."""
@@ -189,7 +189,7 @@ def _pads(padding: Padding, sizes: Shape, strides: list[int], spans: list[int]) 
 
 
 def _shapes(rank: int, x: Any, weight: Any, groups: Any) -> tuple[Shape, Shape, int]:
-    spatial = "length" if rank == 1 else "height, width"
+    spatial = ("length", "height, width", "depth, height, width")[rank - 1]
     if not isinstance(x, list | tuple) or len(x) not in (rank + 1, rank + 2):
         raise UsageError(f"The input's shape is ([batch,] channels, {spatial}), not {x!r}.")
     if not isinstance(weight, list | tuple) or len(weight) != rank + 2:

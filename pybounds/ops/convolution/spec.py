@@ -10,10 +10,10 @@ from pybounds.graph.description import Description, describe, node
 from pybounds.graph.registry import function
 from pybounds.ops.convolution.geometry import Geometry, Padding, PerAxis, Shape, direct, transposed
 
-FORWARD = ("conv1d", "conv2d")
-TRANSPOSED = ("conv_transpose1d", "conv_transpose2d")
-GRAD_INPUT = ("conv1d_grad_input", "conv2d_grad_input")
-GRAD_WEIGHT = ("conv1d_grad_weight", "conv2d_grad_weight")
+FORWARD = ("conv1d", "conv2d", "conv3d")
+TRANSPOSED = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+GRAD_INPUT = ("conv1d_grad_input", "conv2d_grad_input", "conv3d_grad_input")
+GRAD_WEIGHT = ("conv1d_grad_weight", "conv2d_grad_weight", "conv3d_grad_weight")
 
 
 Arguments = ParamSpec("Arguments")
@@ -120,9 +120,9 @@ def conv2d_grad_bias(grad: Any) -> Description:
     return channel_sums(grad, 2)
 
 
-def _along_one_axis(builder: Callable[Arguments, Description]) -> Callable[Arguments, Description]:
-    """The op that takes the same arguments as `builder`, with a length in place of a height and a width."""
-    name, signature = builder.__name__.replace("2d", "1d"), inspect.signature(builder)
+def _along(rank: int, builder: Callable[Arguments, Description]) -> Callable[Arguments, Description]:
+    """The op that takes the same arguments as `builder`, with `rank` spatial axes."""
+    name, signature = builder.__name__.replace("2d", f"{rank}d"), inspect.signature(builder)
 
     @functools.wraps(builder)
     def build(*arguments: Arguments.args, **options: Arguments.kwargs) -> Description:
@@ -131,14 +131,18 @@ def _along_one_axis(builder: Callable[Arguments, Description]) -> Callable[Argum
         return _build(name, list(given.args), **given.kwargs)
 
     build.__name__ = build.__qualname__ = name
-    build.__doc__ = f"`{builder.__name__}` along one axis."
+    build.__doc__ = f"`{builder.__name__}` along {'one axis' if rank == 1 else 'three axes'}."
     return function(build)
 
 
-conv1d = _along_one_axis(conv2d)
-conv1d_grad_input = _along_one_axis(conv2d_grad_input)
-conv1d_grad_weight = _along_one_axis(conv2d_grad_weight)
-conv_transpose1d = _along_one_axis(conv_transpose2d)
+conv1d = _along(1, conv2d)
+conv1d_grad_input = _along(1, conv2d_grad_input)
+conv1d_grad_weight = _along(1, conv2d_grad_weight)
+conv_transpose1d = _along(1, conv_transpose2d)
+conv3d = _along(3, conv2d)
+conv3d_grad_input = _along(3, conv2d_grad_input)
+conv3d_grad_weight = _along(3, conv2d_grad_weight)
+conv_transpose3d = _along(3, conv_transpose2d)
 
 
 def channel_sums(x: Description, rank: int) -> Description:
@@ -150,8 +154,12 @@ def geometry_of(convolution: Description) -> Geometry:
     return _geometry(convolution.op, [x.shape for x in convolution.inputs], convolution.params)
 
 
+def rank_of(op: str) -> int:
+    return 1 if "1d" in op else 2 if "2d" in op else 3
+
+
 def _geometry(op: str, shapes: Sequence[Shape], params: Mapping[str, Any]) -> Geometry:
-    rank, options = 1 if "1d" in op else 2, dict(params)
+    rank, options = rank_of(op), dict(params)
     if op in FORWARD:
         return direct(rank, shapes[0], shapes[1], **options)
     if op in TRANSPOSED:

@@ -11,6 +11,7 @@ from pybounds.graph.flow import FIRST, Flow, Role
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.registry import register
 from pybounds.ops.functions import activations, gradient, probes
+from pybounds.ops.functions import composed as composed
 from pybounds.ops.functions.call import Call
 from pybounds.ops.functions.elementary import enclose_call, enclose_reciprocal, enclose_rsqrt
 from pybounds.rules.operands import first_shape
@@ -80,6 +81,7 @@ register(
     library_function("sin", _odd, gradient.sin_gradient, probes.RIGHT_ANGLES),
     library_function("cos", enclose_call, gradient.cos_gradient, probes.RIGHT_ANGLES),
     library_function("erf", _odd, gradient.erf_gradient),
+    library_function("erfc", enclose_call, lambda back, x: -gradient.erf_gradient(back, x)),
     library_function("tanh", activations.enclose_tanh, gradient.tanh_gradient, params=_Tanh),
     library_function("sigmoid", activations.enclose_sigmoid, gradient.sigmoid_gradient, probes.EXP_LIMITS),
     library_function("silu", activations.enclose_silu, gradient.silu_gradient, probes.EXP_LIMITS),

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from typing import Any
 
 from pybounds.arithmetic.accuracy import Accuracy, accuracy_within, reference_error
-from pybounds.arithmetic.erf import erf
+from pybounds.arithmetic.erf import erf, erfc
 from pybounds.arithmetic.outward import Outward
 from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
@@ -49,8 +49,8 @@ class Call:
 
     def library(self, function: str, x: Array) -> Reference:
         """A call of the checker's own library."""
-        if function == "erf":
-            value = erf(x, self.xp)
+        if function in ("erf", "erfc"):
+            value = (erf if function == "erf" else erfc)(x, self.xp)
         elif function == "reciprocal":
             value = 1 / x
         elif function == "rsqrt":

@@ -77,6 +77,12 @@ def erf(x: Any) -> Description:
     return node("erf", [x])
 
 
+@function
+def erfc(x: Any) -> Description:
+    """`1 - erf(x)`, with its relative accuracy kept in the tail."""
+    return node("erfc", [x])
+
+
 def enclose_call(
     call: Call, *, root: float | None = None, edge: float = 0, peak: str | None = None
 ) -> Enclosure:

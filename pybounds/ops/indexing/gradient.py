@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from pybounds.arrays.dtypes import is_float
 from pybounds.graph.backward import Backward, Gradients
-from pybounds.graph.description import Description
+from pybounds.graph.description import Description, call, walk
 from pybounds.graph.tiles import along
 from pybounds.ops.indexing.enclosure import checked_places, known_values
 from pybounds.ops.selection.spec import where
@@ -36,6 +37,10 @@ def _spaced(x: Description, axis: int, step: int) -> Description:
 
 def take_gradient(back: Backward) -> Gradients:
     x, *indices = back.inputs
+    if any(is_float(part.dtype or "") for part in walk(*indices)):
+        # The indices are choices, such as a top-k's, which only the evaluation makes.
+        total = call("scatter", broadcast_to(0.0, x.shape), indices, back.inner(back.grad))
+        return total.using(acc=back.eager_dtype), *[None] * len(indices)
     leading, kept = x.shape[: len(indices)], x.shape[len(indices) :]
     places = [checked_places(known_values(at), size) for at, size in zip(indices, leading, strict=True)]
     sources = np.ravel(np.ravel_multi_index(places, leading))

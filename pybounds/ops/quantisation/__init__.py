@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.registry import register
+from pybounds.ops.quantisation import quantisers as quantisers
 from pybounds.ops.quantisation.dequantize import blocks_tile, dequantized_shape, enclose_dequantize
 from pybounds.ops.quantisation.dequantize import dequantize as dequantize
 from pybounds.ops.quantisation.probes import dequantize_probes, ordinary_blocks, quantize_probes

@@ -12,7 +12,8 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.registry import function
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.ops.quantisation.blocks import BLOCK_FORMATS, BlockFormat, Bytes, Fields, block_format_name
+from pybounds.ops.quantisation.blocks import BlockFormat, Bytes, Fields
+from pybounds.ops.quantisation.layouts import BLOCK_FORMATS, block_format_name
 from pybounds.rules.expansion import expansion_units, largest_inner, narrow_format
 from pybounds.rules.specials import choose, may_overflow, of_polynomial, unknown
 
@@ -51,9 +52,9 @@ def _fields(step: Step, tile: Tile, layout: BlockFormat) -> Fields:
 
 def _exact_products(step: Step, fields: Fields, layout: BlockFormat) -> Array:
     """Zero where the products are exact in any order, and otherwise infinite."""
-    rounder, half = step.rounder(narrow_format(step.kernel)), step.format("float16")
-    if layout.halves:
-        scale = {"width": 2**half.precision, "least": half.min_subnormal}
+    rounder, stored = step.rounder(narrow_format(step.kernel)), step.format(layout.scale_format)
+    if stored.precision > 1:
+        scale = {"width": 2**stored.precision, "least": stored.min_subnormal * layout.unit}
     else:
         scale = {"width": 1, "least": fields.scale}
     capacity = 2 ** min(rounder.format.precision, step.arithmetic.acc.precision)
@@ -87,14 +88,14 @@ def enclose_dequantize(step: Step, tile: Tile) -> Enclosure:
     value, magnitude = scaled - shift, abs(scaled) + abs(shift)
     exact = _exact_products(step, fields, layout) == 0
     # A matrix product's kernel may sum the codes first, and scale afterwards.
-    if layout.halves and step.context.multiplied:
+    if layout.scale_format != "e8m0" and step.context.multiplied:
         exact = False
-    budget = _last_rounding(step, value) if len(layout.halves) > 1 else 0.0
+    budget = _last_rounding(step, value) if layout.offset else 0.0
     if not xp.all(xp.asarray(exact)):
         budget = choose(step, exact, budget, _rearranged(step, fields, Outward.rounded(magnitude).upper))
 
     found = of_polynomial(step, Enclosure(value, budget), Enclosure(fields.scale), Enclosure(fields.offset))
-    # The MX specification reads the scale 255 as NaN, and GGML as a number.
-    found = unknown(step, found, not layout.halves and xp.isnan(fields.scale))
+    # The MX specification reads an 8-bit scale of all ones as NaN, and GGML as a number.
+    found = unknown(step, found, layout.scale_format != "float16" and xp.isnan(fields.scale))
     found = may_overflow(step, found, xp.isfinite(value) & (magnitude > largest_inner(step)))
     return found.map(lambda array: array.reshape(tiles.extent(tile)), xp)

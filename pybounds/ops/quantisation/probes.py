@@ -5,59 +5,61 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arithmetic.rounding import round_to, ulp
+from pybounds.arithmetic.rounding import round_to, store, ulp
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.probing import Probe, Site
-from pybounds.ops.quantisation.blocks import BLOCK_FORMATS
+from pybounds.ops.quantisation.layouts import BLOCK_FORMATS
 from pybounds.rules.draws import full_precision, signs
 
 _EXTREME_BYTES = np.array([0x00, 0xFF, 0x80, 0x7F, 0x0F, 0xF0, 0x88, 0x77], np.uint8)
-_EXTREME_HALVES = np.array([0.0, 2.0**-24, 2.0**-14 - 2.0**-24, 2.0**-14, 65504.0, 1.0])
-_EXTREME_POWERS = np.array([0, 1, 2, 100, 127, 150, 252])
 
 
-def _blocks(site: Site, halves: Callable[[int], Array], powers: Any, codes: Any = 256) -> dict[int, Array]:
-    """Bytes drawn from `codes`, with scales from `halves(count)` or `powers`, whichever the format has."""
+def _blocks(site: Site, scales: Callable[[int], Array], codes: Any = 256) -> dict[int, Array]:
+    """Bytes drawn from `codes`, with scales from `scales(count)`, as nearly as the format holds them."""
     layout = BLOCK_FORMATS[site.node.params["format"]]
-    count = site.node.inputs[0].size // layout.size
+    count, format = site.node.inputs[0].size // layout.size, site.step.format(layout.scale_format)
     blocks = site.rng.choice(codes, (count, layout.size)).astype(np.uint8)
-    for start in layout.halves:
-        blocks[:, start : start + 2] = halves(count).astype("<f2").view(np.uint8).reshape(count, 2)
-    if not layout.halves:
-        blocks[:, 0] = site.rng.choice(powers, count)
+
+    def draw() -> Array:
+        # Only float16 scales have a sign.
+        drawn = scales(count) if format.name == "float16" else abs(scales(count))
+        return store(drawn.clip(-format.max_finite, format.max_finite), format)
+
+    layout.write_scales(blocks, draw)
     return {0: blocks.reshape(site.shape(0)).view(site.node.inputs[0].dtype)}
+
+
+def _spread(site: Site, least: int, most: int, divisor: float = 1) -> Callable[[int], Array]:
+    return lambda count: (
+        np.ldexp(full_precision(site.rng, count), site.rng.integers(least, most, count)) / divisor
+    )
 
 
 def ordinary_blocks(site: Site) -> dict[int, Array]:
     """Unequal scales at full precision, which keep values near one."""
-    limit = BLOCK_FORMATS[site.node.params["format"]].limit
-
-    def halves(count: int) -> Array:
-        return np.ldexp(full_precision(site.rng, count), site.rng.integers(-2, 3, count)) / limit
-
-    return _blocks(site, halves, np.arange(122, 128))
+    return _blocks(site, _spread(site, -2, 3, BLOCK_FORMATS[site.node.params["format"]].limit))
 
 
 def dequantize_probes(site: Site) -> Iterator[Probe]:
-    rng = site.rng
-    equal = _blocks(site, lambda count: np.full(count, 2.0**-4), [127])
+    rng, format = site.rng, site.step.format(BLOCK_FORMATS[site.node.params["format"]].scale_format)
+    equal = _blocks(site, lambda count: np.full(count, 2.0**-4))
     yield Probe("equal scales", "codes unpacked in the wrong order, or with the wrong sign", equal)
     suggests = "a scale that is not decoded or is another block's, or an extra rounding"
     yield Probe("unequal scales", suggests, ordinary_blocks(site), core=True)
+    spread = _spread(site, max(-20, format.min_exponent - format.precision), 4)
+    yield Probe("wide scales", suggests, _blocks(site, spread))
 
-    def spread(count: int) -> Array:
-        return np.ldexp(full_precision(rng, count), rng.integers(-20, 4, count))
-
-    yield Probe("wide scales", suggests, _blocks(site, spread, np.arange(107, 138)))
-
-    def extreme(count: int) -> Array:
-        return rng.choice(_EXTREME_HALVES, count) * signs(rng, count)
-
+    least, normal = format.min_subnormal, format.min_normal
+    extremes = [0.0, least, normal - least, normal, 2 * normal, 1.0, min(format.max_finite, 2.0**125)]
     suggests = "a zero, subnormal, negative or large scale that is mishandled"
-    yield Probe("extreme scales", suggests, _blocks(site, extreme, _EXTREME_POWERS))
+    yield Probe(
+        "extreme scales",
+        suggests,
+        _blocks(site, lambda count: rng.choice(extremes, count) * signs(rng, count)),
+    )
     suggests = "a code or a group's scale that overflows, or loses its top bits"
-    yield Probe("extreme codes", suggests, _blocks(site, spread, np.arange(120, 135), _EXTREME_BYTES))
+    yield Probe("extreme codes", suggests, _blocks(site, spread, _EXTREME_BYTES))
 
 
 def quantize_probes(site: Site) -> Iterator[Probe]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pybounds.arithmetic.rounding import ulp
 from pybounds.arrays.convert import Array
-from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.arrays.dtypes import SUB_BYTE, dtype_name, is_float
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure
@@ -57,9 +57,9 @@ def _limits(name: str, limits: Any) -> tuple[float, float] | None:
     return low, high
 
 
-def _code(step: Step, x: Array, side: int) -> Array:
+def _code(step: Step, name: str, x: Array, side: int) -> Array:
     """The least (`side` -1) or the greatest (1) code that `x` may take, before any clamp."""
-    xp, name, rounding = step.xp, step.params["format"], step.params["rounding"]
+    xp, rounding = step.xp, step.params["rounding"]
     if rounding == "stochastic":
         rounding = "up" if side > 0 else "down"
     if name == "float64":
@@ -77,27 +77,36 @@ def _code(step: Step, x: Array, side: int) -> Array:
     return xp.where(tie, xp.where(upward, xp.ceil(scaled), xp.floor(scaled)), nearest) * unit
 
 
-def _end(step: Step, end: Array, side: int) -> Array:
-    xp, code = step.xp, _code(step, end, side)
-    if is_float(step.params["format"]) and step.arithmetic.ftz:
-        flushed = abs(end) < step.format(step.params["format"]).min_normal
+def _end(step: Step, name: str, end: Array, side: int) -> Array:
+    xp, code = step.xp, _code(step, name, end, side)
+    if is_float(name) and step.arithmetic.ftz:
+        flushed = abs(end) < step.format(name).min_normal
         code = xp.where(flushed & (code * side < 0), 0.0, code)
-    return code if step.params["limits"] is None else code.clip(*step.params["limits"])
+    return code
 
 
-def enclose_quantize(step: Step, tile: Tile) -> Enclosure:
-    xp, name = step.xp, step.params["format"]
-    x = as_read(step, 0, step.input(0, tile))
-    low, high = x.ends(xp)
-    bottom, top = _end(step, low, -1), _end(step, high, 1)
+def enclose_codes(
+    step: Step, tile: Tile, name: str, limits: tuple[float, float] | None
+) -> tuple[Enclosure, Array, Array]:
+    """The step's operand, rounded to the type `name` and clamped; and the least and the greatest code."""
+    xp, x = step.xp, as_read(step, 0, step.input(0, tile))
+    bottom, top = (_end(step, name, end, side) for end, side in zip(x.ends(xp), (-1, 1), strict=True))
+    if limits:
+        bottom, top = bottom.clip(*limits), top.clip(*limits)
     value = xp.where(bottom == top, top, bottom / 2 + top / 2)
     budget = step.rule("PyBounds.quantize").bound(bottom=bottom, top=top, centre=value)
     budget = choose(step, (bottom == top) | xp.isnan(x.value), 0.0, budget)
-    unbounded = xp.asarray(x.budget == math.inf, device=step.device)
-    if step.params["limits"] is not None:
+    return unknown(step, Enclosure(value, budget), x.budget == math.inf), bottom, top
+
+
+def enclose_quantize(step: Step, tile: Tile) -> Enclosure:
+    xp, name, limits = step.xp, step.params["format"], step.params["limits"]
+    found, bottom, top = enclose_codes(step, tile, name, limits)
+    if limits is not None or name in SUB_BYTE:
         # A clamp may keep a NaN or drop it, and no integer stands for one.
-        unbounded = unbounded | xp.isnan(x.value)
-    elif step.params.get("stored") != name:
+        found = unknown(step, found, xp.isnan(found.value))
+    if limits is None and step.params.get("stored") != name:
         # Past the greatest number, a conversion may saturate or overflow.
-        unbounded = unbounded | (xp.maximum(abs(bottom), abs(top)) > step.format(name).max_finite)
-    return unknown(step, Enclosure(value, budget), unbounded)
+        found = unknown(step, found, xp.maximum(abs(bottom), abs(top)) > step.format(name).max_finite)
+    # With no zero and no sign, converters differ on what is below the least power of two.
+    return unknown(step, found, name == "e8m0" and bottom <= 0)

@@ -14,7 +14,7 @@ from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.rules.contraction import measure_sum, total_of_stretches
 from pybounds.rules.operands import as_read
-from pybounds.rules.specials import exactly
+from pybounds.rules.specials import exactly, may_overflow, unknown, without_nans
 from pybounds.rules.summation import Summation
 
 _ELEMENTS = 2**19
@@ -86,13 +86,22 @@ def enclose_mean(step: Step, tile: Tile) -> Enclosure:
 
 
 def enclose_extreme(step: Step, tile: Tile) -> Enclosure:
-    xp = step.xp
-    parts = [_extreme(step, as_read(step, 0, x)) for x in _stretches(step, tile)]
+    xp, parts, dropped = step.xp, [], 0
+    for stretch in _stretches(step, tile):
+        x = as_read(step, 0, stretch)
+        if step.arithmetic.max_drops_nan:
+            x, nan = without_nans(step, x, largest=step.node.op == "max")
+            dropped = dropped + xp.count_nonzero(nan, axis=-1, keepdims=True)
+        parts.append(_extreme(step, x))
     if len(parts) > 1:
         values = xp.concat([part.value for part in parts], axis=-1)
         budgets = xp.concat([xp.zeros_like(part.value) + part.budget for part in parts], axis=-1)
         parts = [_extreme(step, Enclosure(values, budgets))]
-    return _shaped(step, parts[0], tile)
+    # The kernel may keep a NaN too. With nothing else in a row, it gives whatever it starts from.
+    found = unknown(
+        step, may_overflow(step, parts[0], dropped > 0), dropped == reduced_length(step.node), math.nan
+    )
+    return _shaped(step, found, tile)
 
 
 def _extreme(step: Step, x: Enclosure) -> Enclosure:

@@ -7,7 +7,10 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
 
 from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array
@@ -25,6 +28,9 @@ from pybounds.rules.sums import quanta, specials
 from pybounds.rules.sums.budget import Measured
 from pybounds.rules.sums.operand import read_term
 from pybounds.rules.sums.totals import Totals
+
+Fold = Callable[[np.ufunc, Array], Array]
+"""Combines, in float64, the elements that belong to each result."""
 
 
 def scan_tile(scan: Description) -> Shape:
@@ -66,29 +72,35 @@ def _stretches(step: Step, tile: Tile) -> list[Tile]:
     return [(*tile[:-1], *part) for part in tiles.grid((length,), (size,))]
 
 
-def _count(step: Step, mask: Array) -> Array:
-    return step.xp.cumulative_sum(step.xp.astype(mask, step.xp.float64), axis=-1)
+def _running(step: Step, combine: np.ufunc, x: Array) -> Array:
+    """The fold of a scan. One least value serves a whole row."""
+    xp, x = step.xp, step.xp.astype(x, step.xp.float64)
+    if combine is np.minimum:
+        return xp.min(x, axis=-1, keepdims=True)
+    return (xp.cumulative_sum if combine is np.add else xp.cumulative_prod)(x, axis=-1)
 
 
-def _running_totals(step: Step, summation: Summation, x: Enclosure) -> Totals:
-    xp, terms = step.xp, read_term(step, x, summation, step.node.inputs[0].dtype)
+def folded_totals(step: Step, x: Enclosure, dtype: str | None, length: int, fold: Fold) -> Totals:
+    """For sums of up to `length` of the elements of `x`, which are values of `dtype` if that is given."""
+    xp, terms = step.xp, read_term(step, x, Summation.of(step.kernel), dtype)
     found = specials.among_terms(terms, xp)
     return Totals(
-        value=_count(step, terms.value),
-        magnitude=_count(step, terms.sizes),
+        value=fold(np.add, terms.value),
+        magnitude=fold(np.add, terms.sizes),
         single=False,
-        terms=_count(step, terms.sizes > 0),
-        length=x.value.shape[-1],
-        quantum=xp.min(quanta.of_terms(terms, xp), axis=-1, keepdims=True),
-        from_a=None if terms.finite.exact else _count(step, terms.error(xp)),
-        specials=found and specials.Specials(*(_count(step, mask) > 0 for mask in vars(found).values())),
+        terms=fold(np.add, terms.sizes > 0),
+        length=length,
+        quantum=fold(np.minimum, quanta.of_terms(terms, xp)),
+        from_a=None if terms.finite.exact else fold(np.add, terms.error(xp)),
+        specials=found and specials.Specials(*(fold(np.add, mask) > 0 for mask in vars(found).values())),
     )
 
 
 def enclose_cumsum(step: Step, tile: Tile) -> Enclosure:
-    summation = Summation.of(step.kernel)
-    found = Measured(step, summation, _prefixes(step, tile, lambda x: _running_totals(step, summation, x)))
-    budget = sum_budget(found, step.node.inputs[0].dtype)
+    dtype, fold = step.node.inputs[0].dtype, partial(_running, step)
+    totals = _prefixes(step, tile, lambda x: folded_totals(step, x, dtype, x.value.shape[-1], fold))
+    found = Measured(step, Summation.of(step.kernel), totals)
+    budget = sum_budget(found, dtype)
     if step.typical:
         terms = step.input(0, (*tile[:-1], slice(0, tile[-1].stop))).value
         budget = budget * typical.share(step, found.totals.terms, terms)
@@ -118,17 +130,20 @@ class _Products:
 
 
 def _running_products(step: Step, x: Enclosure) -> _Products:
-    xp, x = step.xp, as_read(step, 0, x)
-    size = x.magnitude.upper
+    return folded_products(step, as_read(step, 0, x), partial(_running, step))
+
+
+def folded_products(step: Step, x: Enclosure, fold: Fold) -> _Products:
+    xp, size = step.xp, x.magnitude.upper
     known = step.array(x.budget) < math.inf
-    products = (xp.cumulative_prod(factors, axis=-1) for factors in (x.value, size, size.clip(1.0, None)))
+    products = (fold(np.multiply, factors) for factors in (x.value, size, size.clip(1.0, None)))
     masks = (size == 0, xp.isnan(x.value) & known, xp.isinf(x.value) & known)
     value, reach, large = products
-    zero, nan, infinite = (_count(step, mask) > 0 for mask in masks)
+    zero, nan, infinite = (fold(np.add, mask) > 0 for mask in masks)
     return _Products(value, reach, large, zero, nan, infinite, x.exact)
 
 
-def _product(step: Step, found: _Products, multiplications: Array) -> Enclosure:
+def enclose_products(step: Step, found: _Products, multiplications: Array) -> Enclosure:
     kernel, checker = step.kernel.acc, step.checker.acc
     # Factors of one or more cannot underflow, so float64 has their product to well within a factor of 2.
     shared = {"n": multiplications, "large": 2 * found.large}
@@ -158,9 +173,9 @@ def _product(step: Step, found: _Products, multiplications: Array) -> Enclosure:
 
 def enclose_cumprod(step: Step, tile: Tile) -> Enclosure:
     found = _prefixes(step, tile, lambda x: _running_products(step, x))
-    return _product(step, found, step.xp.arange(tile[-1].start, tile[-1].stop, device=step.device))
+    return enclose_products(step, found, step.xp.arange(tile[-1].start, tile[-1].stop, device=step.device))
 
 
 def enclose_prod(step: Step, tile: Tile) -> Enclosure:
     found = _prefixes(step, _stretches(step, tile)[-1], lambda x: _running_products(step, x))
-    return _product(step, _last(found), step.node.inputs[0].shape[-1] - 1)
+    return enclose_products(step, _last(found), step.node.inputs[0].shape[-1] - 1)

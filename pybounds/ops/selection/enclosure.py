@@ -10,7 +10,7 @@ from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.ops.selection.spec import COMPARISONS
 from pybounds.rules.operands import converted, read_operands
-from pybounds.rules.specials import choose
+from pybounds.rules.specials import choose, may_overflow, unknown, without_nans
 
 
 def enclose_sign(change: Callable[[Array], Array], step: Step, tile: Tile) -> Enclosure:
@@ -25,6 +25,13 @@ def _distance(step: Step, x: Array, y: Array, undefined: float) -> Array:
 
 def enclose_extreme(step: Step, tile: Tile) -> Enclosure:
     x, y = read_operands(step, tile)
+    if not step.arithmetic.max_drops_nan:
+        return _extreme(step, x, y)
+    (x, x_nan), (y, y_nan) = (without_nans(step, each, largest=step.node.op == "maximum") for each in (x, y))
+    return unknown(step, may_overflow(step, _extreme(step, x, y), x_nan | y_nan), x_nan & y_nan, math.nan)
+
+
+def _extreme(step: Step, x: Enclosure, y: Enclosure) -> Enclosure:
     value = getattr(step.xp, step.node.op)(x.value, y.value)
 
     def gap(operand: Enclosure) -> Array:
