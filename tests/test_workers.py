@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import subprocess
 import sys
 import time
@@ -51,3 +52,16 @@ def test_exiting_with_zero_outside_a_worker_is_a_failure(inside, status):
         f"with exits_loudly(): {inside}"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == status
+
+
+@pytest.mark.skipif(
+    not os.path.exists(f"/proc/self/task/{os.getpid()}/children"), reason="no list of children"
+)
+def test_what_a_hung_task_started_is_stopped_with_it(tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    reader = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+    with Workers(timeout=1) as workers:
+        stopped = workers.call(partial(noted, os.system, f"exec sleep 60 > {fifo}"))
+    assert "did not finish" in stopped.how and select.select([reader], [], [], 20)[0]
+    assert os.read(reader, 1) == b""
+    os.close(reader)

@@ -142,16 +142,16 @@ class _Run:
         if self.options.arithmetic.given() and (found.kernels or kernel):
             raise UsageError("The flags for the arithmetic are for case files. A kernel declares its own.")
         checks = [KernelCheck(library, address, self.options) for address in found.kernels]
-        names, settled = [address.name for address in found.kernels], found.unloaded
+        names, unloaded = [address.name for address in found.kernels], found.unloaded
         if folder := self.options.receipts:
             self.problems += ambiguous(names)
-            settled += unanswered(folder, self.project.root, listing.python, names)
+            unloaded += unanswered(folder, self.project.root, listing.python, names)
         if not listing.python and self.workers.jobs == 1:
             self.workers.jobs = 0  # No user's code will run, so there is nothing for a worker to contain.
         if kernel is not None:
-            broken = [report for report in settled if report.verdict != Verdict.NOT_RUN]
+            broken = [report for report in unloaded if report.verdict != Verdict.NOT_RUN]
             return [*broken, *self._named(kernel, checks, cases)]
-        return [*settled, *(each.job() for each in checks), *(jobs.case_job(c, self.options) for c in cases)]
+        return [*unloaded, *(each.job() for each in checks), *(jobs.case_job(c, self.options) for c in cases)]
 
     def _named(self, kernel: str, checks: Sequence[KernelCheck], cases: Sequence[Path]) -> Iterator[Job]:
         names = [each.address.name for each in checks]

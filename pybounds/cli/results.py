@@ -191,8 +191,8 @@ def _error_lines(measured: dict[str, Any]) -> Iterator[str]:
             f"{worst['probe']}, shape {list(worst['shape'])}, {_sizes(worst['sizes'])}, seed {worst['seed']}"
         )
         yield from _entry("worst", f"ratio {worst['ratio']:.3g} on {where}")
-    for place, point in enumerate(measured.get("trend", ())):
-        yield from _entry("" if place else "trend", f"{point['normalised']:.3g} at {_sizes(point['sizes'])}")
+    for index, point in enumerate(measured.get("trend", ())):
+        yield from _entry("" if index else "trend", f"{point['normalised']:.3g} at {_sizes(point['sizes'])}")
 
 
 def _sizes(sizes: dict[str, int]) -> str:

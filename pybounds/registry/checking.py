@@ -148,11 +148,11 @@ class _Checker:
     def finish(self, report: Report, save: Save) -> Report:
         """What can be asked only once the kernel's own probes have passed."""
         if self.entry.risk == Risk.FLOATING_POINT_REORDER and self.entry.default:
-            lean = self.replaced_log.bias()
-            if lean["direction"] != "none":
+            bias = self.replaced_log.bias()
+            if bias["direction"] != "none":
                 message = (
-                    f"a default reordering may show no bias, and this one leans {lean['direction']} from "
-                    f"{self.replaced_log.against} by {lean['standard_deviations']:.0f} standard deviations"
+                    f"a default reordering may show no bias, and this one leans {bias['direction']} from "
+                    f"{self.replaced_log.against} by {bias['standard_deviations']:.0f} standard deviations"
                 )
                 return replace(report, verdict=Verdict.MISMATCH, message=message)
         sides = list(probe_guards(self.entry, self.setup, self.framework, save))

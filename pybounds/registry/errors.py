@@ -16,7 +16,7 @@ from pybounds.probes.trial import Trial
 
 _MEASURED = "normal"
 _SYMMETRIC = (_MEASURED, "wide-range", "signed-zeros")
-"""Probes whose data has no lean of its own, so that a lean in the errors is the kernel's."""
+"""Probes whose data has no bias of its own, so that a bias in the errors is the kernel's."""
 
 
 def judged_outputs(report: Report) -> list[tuple[Report, Elements]]:

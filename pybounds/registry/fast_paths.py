@@ -7,7 +7,7 @@ from pybounds.errors import UsageError
 from pybounds.graph.serialise import to_graph
 from pybounds.registry.declaration import declaration
 from pybounds.registry.entries import OPT_IN, Registration, Risk, admitted
-from pybounds.registry.weakening import looser_arithmetic
+from pybounds.registry.looser import looser_arithmetic
 
 
 def broken_rules(entry: Registration) -> list[str]:

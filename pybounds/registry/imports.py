@@ -22,8 +22,10 @@ _UNRELATED = {*sys.stdlib_module_names, *FRAMEWORKS, "numpy", "ml_dtypes"}
 @dataclass(frozen=True)
 class _Imports:
     files: frozenset[Path] = frozenset()
+    packages: frozenset[tuple[Path, str]] = frozenset()
+    """The installed ones, each by its folder and name."""
     reaches: bool = False
-    """It imports pybounds, or something that does, or something that cannot be told without running it."""
+    """It imports pybounds itself, or something that cannot be told without running it."""
 
 
 class ImportGraph:
@@ -33,7 +35,9 @@ class ImportGraph:
         self._packages: dict[Path, bool] = {}
 
     def may_reach_pybounds(self, path: Path) -> bool:
-        return any(self._imports(file).reaches for file in {path.resolve(), *self.imported_by(path)})
+        found = [self._imports(file) for file in {path.resolve(), *self.imported_by(path)}]
+        packages = {package for each in found for package in each.packages}
+        return any(each.reaches for each in found) or any(self._package_reaches(*each) for each in packages)
 
     def imported_by(self, path: Path) -> set[Path]:
         """The project's files that `path` imports, directly or not."""
@@ -67,7 +71,7 @@ class ImportGraph:
         moves_path = any(
             isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path" for node in nodes
         )
-        files, reaches = set(), bool(called & _DYNAMIC)
+        files, packages, reaches = set(), set(), bool(called & _DYNAMIC)
         for level, parts, bound in _statements(nodes):
             top = parts[0] if parts and not level else None
             if top == "pybounds":
@@ -80,10 +84,10 @@ class ImportGraph:
             reaches |= not homes and (moves_path or bound in decorators or bound == "*")
             for home in homes:
                 if top and is_installed(_located(home, top)):
-                    reaches |= self._package_reaches(home, top)
+                    packages.add((home, top))
                 else:
                     files |= set(_on_the_way(home, parts, relative=bool(level)))
-        return _Imports(frozenset(files), reaches)
+        return _Imports(frozenset(files), frozenset(packages), reaches)
 
     def _homes(self, top: str, importer: Path) -> list[Path]:
         """Each folder in which the name may be found."""

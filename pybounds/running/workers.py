@@ -5,12 +5,15 @@ runs many in turn, so what one caches serves the next.
 """
 
 import multiprocessing
+import os
 import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pybounds.running.worker_process import Message, exits_loudly, serve
@@ -150,8 +153,20 @@ class _Worker:
     def stop(self, patience: float = 0.0) -> None:
         self.pipe.close()
         self.process.join(patience)
+        # A compiler that hangs would otherwise live on, and hold the run's output open.
+        for pid in list(_descendants(self.process.pid)) if self.process.is_alive() else ():
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         self.process.kill()
         self.process.join()
+
+
+def _descendants(pid: int | None) -> Iterator[int]:
+    """Where Linux lists them."""
+    with suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                yield from (child, *_descendants(child))
 
 
 def _ending(status: int | None) -> str:

@@ -81,3 +81,11 @@ def test_one_folder_s_helper_cannot_stand_in_for_another_s(project):
     done = project.run("check", "a", "b")
     assert done.exit_code == 2 and "both imported as impl" in done.said
     assert [project.run("check", folder).exit_code for folder in "ab"] == [0, 1]
+
+
+def test_an_installed_package_can_lead_to_pybounds(project, monkeypatch):
+    register = f"import pybounds as pb\nregister = pb.kernel({project.arguments}, inputs=[(4, 8)])"
+    project.write("env/site-packages/house_rules/__init__.py", register)
+    monkeypatch.syspath_prepend(project.root / "env/site-packages")
+    project.write("d/bad.py", "from house_rules import register\n@register\ndef bad(x): return x * 3")
+    assert project.run("check", "d").exit_code == 1
