@@ -2,6 +2,7 @@ import PyBounds.Bounds.Accumulate.Block
 import PyBounds.Bounds.Accumulate.Chunks
 import PyBounds.Bounds.Accumulate.Exact
 import PyBounds.Bounds.Accumulate.Kernels
+import PyBounds.Bounds.Accumulate.Promotion
 import PyBounds.Bounds.Accumulate.Range
 import PyBounds.Bounds.Accumulate.Textbook
 import PyBounds.Bounds.Accumulate.Units
@@ -10,6 +11,7 @@ import PyBounds.Bounds.Attention
 import PyBounds.Bounds.Attention.Correction
 import PyBounds.Bounds.Attention.Gather
 import PyBounds.Bounds.Attention.Gradient
+import PyBounds.Bounds.Attention.Kernels
 import PyBounds.Bounds.Attention.Merges
 import PyBounds.Bounds.Attention.Quotient
 import PyBounds.Bounds.Attention.Recurrence
@@ -17,6 +19,7 @@ import PyBounds.Bounds.Attention.Scaled
 import PyBounds.Bounds.Attention.Score
 import PyBounds.Bounds.Attention.Support
 import PyBounds.Bounds.Attention.Weights
+import PyBounds.Bounds.Attention.Whole
 import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Choice
 import PyBounds.Bounds.Convert
@@ -27,6 +30,7 @@ import PyBounds.Bounds.Convolution.Fold
 import PyBounds.Bounds.Differences
 import PyBounds.Bounds.Dot
 import PyBounds.Bounds.Extreme
+import PyBounds.Bounds.Floor
 import PyBounds.Bounds.Functions.Accuracy
 import PyBounds.Bounds.Functions.Cubic
 import PyBounds.Bounds.Functions.Elementary
@@ -38,10 +42,13 @@ import PyBounds.Bounds.Functions.Steps
 import PyBounds.Bounds.LogSum
 import PyBounds.Bounds.Mean
 import PyBounds.Bounds.Norm
+import PyBounds.Bounds.Norm.Backward
 import PyBounds.Bounds.Norm.Forms
-import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Gradient
+import PyBounds.Bounds.Norm.Kernels
+import PyBounds.Bounds.Norm.Layer
 import PyBounds.Bounds.Norm.Statistics
+import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Welford
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Quantise
@@ -73,6 +80,7 @@ import PyBounds.Foundation.Sqrt
 import PyBounds.Foundation.Sum
 import PyBounds.Model.Accumulate
 import PyBounds.Model.Attention
+import PyBounds.Model.Counts
 import PyBounds.Model.Function
 import PyBounds.Model.Gather
 import PyBounds.Model.Rounder

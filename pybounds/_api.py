@@ -76,6 +76,7 @@ from pybounds.ops.pooling import max_pool2d as max_pool2d
 from pybounds.ops.pooling import max_pool2d_indices as max_pool2d_indices
 from pybounds.ops.products.plain import matmul as matmul
 from pybounds.ops.products.scaled import scaled_matmul as scaled_matmul
+from pybounds.ops.proved import proved_op as proved_op
 from pybounds.ops.quantisation import dequantize as dequantize
 from pybounds.ops.quantisation import quantize as quantize
 from pybounds.ops.quantisation.packing import dequantize_groups as dequantize_groups

@@ -63,9 +63,9 @@ def select(case: Case, arithmetic: Arithmetic, *, terms: int = TERMS, seed: int 
     # Hints are dear. A case that records a finding, or lacks a profile, says so itself.
     whole = "finding" in case.notes or case.from_graph or request.arithmetic.profile is None
     first = (
-        case.judge(**arithmetic.given())
+        case.judge(estimate=False, **arithmetic.given())
         if whole
-        else judge(case.out, case.expected, request.arithmetic, explain=False)
+        else judge(case.out, case.expected, request.arithmetic, explain=False, estimate=False)
     )
     if not first.total:
         return first

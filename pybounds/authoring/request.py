@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic
-from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.resolved import Resolved, resolve
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal
 from pybounds.graph.description import Description
+from pybounds.judge.interval import Store
 from pybounds.proofs.store import load
 
 _CONVOLUTIONS = {
@@ -63,7 +63,7 @@ class Request:
             for number, array in enumerate([*(x.array for x in root.inputs), self.out])
         )
         integers = declared.declared.acc is None and not any(file["format"] for file in inputs)
-        saturates = out["format"] is not None and not get_format(out["format"]).has_infinity
+        store = Store.of(dtype_name(self.out.dtype), declared, load())
         return {
             "op": kind,
             "inputs": inputs,
@@ -71,9 +71,9 @@ class Request:
             "declaration": _declaration(declared),
             "output": {
                 "format": out["format"],
-                "directed": declared.directed,
-                "flush": declared.ftz,
-                "saturates": saturates,
+                "directed": store.directed,
+                "flush": store.flush,
+                "saturates": store.saturates or not (store.format and store.format.has_infinity),
             },
             "integerBits": 63 if integers else {"int32": 31, "int64": 63}.get(declared.declared.acc),
             "axes": list(root.params["axis"]) if kind == "sum" else [],

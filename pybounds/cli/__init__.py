@@ -29,8 +29,10 @@ COMMANDS = {
     "export": ("export", "Build the proofs and write proofs/."),
     "goals": ("goals", "Show a theorem's goal, and step through tactics."),
     "infer": ("infer", "Find the arithmetic that registered kernels really use."),
+    "link": ("export", "Point a project of your own theorems at the library."),
     "lint": ("lint", "Check registrations and the proofs' freshness."),
     "opcheck": ("opcheck", "Check candidate models against a PyTorch reference."),
+    "recheck": ("recheck", "Judge case files again in Lean."),
     "verify": ("export", "Rebuild and recheck the proofs, and compare proofs/."),
 }
 

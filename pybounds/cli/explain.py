@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,13 +16,21 @@ from pybounds.proofs.store import Proofs, load
 @click.argument("name", required=False)
 @click.option("--latex", is_flag=True, help="Write formulas as LaTeX.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each formula also as data.")
-def explain(name: str | None, latex: bool, as_json: bool) -> None:
+@click.option(
+    "--definitions", is_flag=True, help="For a theorem too, show every definition that it rests on."
+)
+@click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A project of your own theorems, in place of the library.",
+)
+def explain(name: str | None, latex: bool, as_json: bool, definitions: bool, root: Path | None) -> None:
     """Show a theorem's statement, assumptions and formula.
 
-    NAME is a theorem (dot_any_order), a model (Rounds), a formula (gamma), an error model's id (EM-DOT),
-    or K1a or K1b. With no NAME, list the theorems.
+    NAME is a theorem (dot_any_order), a model (Rounds), a formula (gamma), a definition (Summation.Tree), an
+    error model's id (EM-DOT), or K1a or K1b. With no NAME, list the theorems.
     """
-    proofs = load()
+    proofs = load(root)
     if name is None and not as_json:
         click.echo(_index(proofs))
         return
@@ -32,7 +41,7 @@ def explain(name: str | None, latex: bool, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"schema": 1, "results": entries}, indent=2))
     else:
-        click.echo("\n\n\n".join(_text(proofs, entry) for entry in entries))
+        click.echo("\n\n\n".join(_text(proofs, entry, definitions) for entry in entries))
 
 
 def _index(proofs: Proofs) -> str:
@@ -46,19 +55,23 @@ def _index(proofs: Proofs) -> str:
     )
 
 
-def _text(proofs: Proofs, entry: dict[str, Any]) -> str:
+def _text(proofs: Proofs, entry: dict[str, Any], definitions: bool) -> str:
     written = entry.get("symbolic", {})
     variables = entry.get("variables", [])
+    rests_on = entry.get("rests_on", {})
     width = max((len(variable["name"]) for variable in variables), default=0)
     sections = {
         "Statement": [entry.get("statement")],
-        "Definition": [entry.get("definition")],
+        "Definition": [entry.get("written") or entry.get("definition")],
         "Bound": [written.get("bound")],
         "Side conditions": written.get("conditions", []),
         "Formulas": written.get("where", []),
         "Variables": [f"{v['name']:{width}}  {v['type']:5}  {v['meaning']}".rstrip() for v in variables]
         + entry.get("definitions", []),
         "Models": [f"{short(model)}: {summary(proofs.models[model])}" for model in entry.get("models", [])],
+        "Rests on": ["\n\n".join(rests_on.values())]
+        if definitions or "statement" not in entry
+        else [", ".join(map(short, rests_on)) + ". --definitions shows them." * bool(rests_on)],
         "Assumes": entry.get("assumes", []),
         "Witnesses": entry.get("witnesses", []),
         "Axioms": [", ".join(entry.get("axioms", []))],

@@ -2,12 +2,12 @@
 
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pybounds.errors import Refusal
+from pybounds.errors import Refusal, UsageError
 from pybounds.proofs import freshness
 from pybounds.proofs.evaluate import Rule
 
@@ -25,6 +25,8 @@ class Proofs:
     models: Mapping[str, Any]
     theorems: Mapping[str, Any]
     """Each also has `error_model`, the id of the artifact that holds it."""
+    definitions: Mapping[str, Any]
+    """For each entry, and each definition that one rests on: its `module`, its `lines` and what it `uses`."""
     _rules: dict[str, Rule] = field(default_factory=dict, repr=False)
 
     def theorem(self, name: str, error_model: str | None = None) -> Mapping[str, Any]:
@@ -37,11 +39,61 @@ class Proofs:
         within = f" of {error_model}" if error_model else ""
         raise Refusal(f"There is no proved theorem{within} named {name}.{guess}")
 
+    def owner(self, name: str) -> "Proofs":
+        """The export that holds the theorem `name`: this one, or that of a project which was adopted."""
+        return load(_adopted[name]) if name in _adopted and isinstance(self.theorems, _WithAdopted) else self
+
+    def formula(self, name: str) -> Rule:
+        """A `@[formula]` definition, such as a count that a model fixes, ready to evaluate."""
+        if name not in self._rules:
+            entry = self.formulas[name]
+            stated = {"variables": entry["parameters"], "conditions": [], "bound": entry["body"]}
+            self._rules[name] = Rule(name, stated, self.formulas)
+        return self._rules[name]
+
+    def count(self, name: str, **counts: int) -> int:
+        """The value of one of the library's formulas that is a whole number."""
+        return int(self.formula(f"PyBounds.{name}").bound(**counts))
+
     def rule(self, name: str) -> Rule:
         """A theorem, ready to evaluate."""
+        if (owner := self.owner(name)) is not self:
+            return owner.rule(name)
         if name not in self._rules:
             self._rules[name] = Rule(name, self.theorem(name), self.formulas)
         return self._rules[name]
+
+
+_adopted: dict[str, Path] = {}
+"""The project that proves each of the users' own theorems."""
+
+
+class _WithAdopted(Mapping[str, Any]):
+    """The library's theorems, and by name those that were adopted. A stale project refuses only its own."""
+
+    def __init__(self, own: Mapping[str, Any]) -> None:
+        self._own = own
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._own or name not in _adopted:
+            return self._own[name]
+        theorem = load(_adopted[name]).theorem(name)
+        whose = f"{name} and its models come from the project {_adopted[name].name}, and not from pybounds."
+        return {**theorem, "assumes": [whose, *theorem["assumes"]]}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._own)
+
+    def __len__(self) -> int:
+        return len(self._own)
+
+
+def adopt(root: Path, name: str) -> None:
+    """Lets ops use the theorem `name`, which the Lake project at `root` exports. It is read at each use."""
+    root = Path(root).resolve()
+    if name.startswith("PyBounds."):
+        raise UsageError(f"{name} is in the library's namespace. Name a theorem of your own project.")
+    _adopted[name] = root
 
 
 def default_root() -> Path:
@@ -84,4 +136,6 @@ def _read(root: Path) -> Proofs:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         problem = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error!r})"
         raise Refusal(f"proofs/manifest.json {problem}. {freshness.ADVICE}") from None
-    return Proofs(root, manifest, formats, formulas, models, theorems)
+    definitions = artifacts.get("definitions", {}).get("definitions", {})
+    known = _WithAdopted(theorems) if root == default_root() else theorems
+    return Proofs(root, manifest, formats, formulas, models, known, definitions)

@@ -11,6 +11,13 @@ from pybounds.probes.setup import Setup
 from pybounds.proofs.store import load
 from pybounds.registry.entries import Registration, admitted, portable
 
+_CITED_AS = {
+    "PyBounds.rms_norm_from_inputs": "PyBounds.rms_norm",
+    "PyBounds.layer_norm_from_inputs": "PyBounds.layer_norm",
+    "PyBounds.attention_from_inputs": "PyBounds.attention_online",
+}
+"""An op's theorem from its inputs may be cited in place of the name that the op gives."""
+
 
 def needed(setup: Setup) -> list[str]:
     """The citable theorem of each op in the spec."""
@@ -49,19 +56,20 @@ def check_citations(entry: Registration) -> None:
     if unknown := [name for name in entry.theorems if name not in proofs.theorems]:
         raise Refusal(f"There is no proved theorem named {', '.join(unknown)}. {advice}")
 
+    cited = [_CITED_AS.get(name, name) for name in entry.theorems]
     models = {"EM-FLT", *(proofs.theorems[name]["error_model"] for name in right)}
     citable = {primitive.theorem for primitive in PRIMITIVES.values()}
     stray = [
         name
-        for name in entry.theorems
+        for name in cited
         if name not in right and (name in citable or proofs.theorems[name]["error_model"] not in models)
     ]
     if stray:
         with contextlib.suppress(Refusal):
             supporting = [name for each in (setup, *entry.cited_with) for name in dry_run(each)]
             stray = [name for name in stray if name not in supporting]
-    missing = [name for name in right if name not in entry.theorems]
-    if wrong := stray or (missing and [name for name in entry.theorems if name not in right]):
+    missing = [name for name in right if name not in cited]
+    if wrong := stray or (missing and [name for name in cited if name not in right]):
         raise Refusal(f"{', '.join(wrong)} does not cover this op and arithmetic. {advice}")
     if missing:
         raise Refusal(f"{', '.join(missing)} is not cited. {advice}")

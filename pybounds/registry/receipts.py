@@ -215,6 +215,7 @@ def _key(
 def _theorem_digest(proofs: Proofs, name: str) -> str | None:
     if name not in proofs.theorems:
         return None
+    proofs = proofs.owner(name)
     theorem = proofs.theorems[name]
     called: dict[str, Any] = {}
     pending = [theorem.get("bound"), theorem.get("conditions")]

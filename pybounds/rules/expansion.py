@@ -31,6 +31,11 @@ def largest_inner(step: Step) -> float:
     return min(format.max_finite for format in (step.arithmetic.acc, narrow_format(step.kernel)) if format)
 
 
+def safe_size(step: Step, limit: float) -> float:
+    """An inner value of up to this exact size stays within `limit`, with room for its roundings."""
+    return limit / float(step.proofs.formula("PyBounds.withHeadroom").bound(size=1))
+
+
 def peak(step: Step, x: Enclosure) -> Array:
     """At least the magnitudes that the kernel holds along the last axis. NaNs and infinities are left out."""
     xp = step.xp
@@ -45,8 +50,7 @@ def peak(step: Step, x: Enclosure) -> Array:
 
 def with_overflow(step: Step, result: Enclosure, size: Array) -> Enclosure:
     """Marks where a monomial or a partial product, of up to `size`, may overflow."""
-    # Half the range is left for the roundings on the way.
-    large = step.xp.asarray(size > largest_inner(step) / 2)
+    large = step.xp.asarray(size > safe_size(step, largest_inner(step)))
     return (
         may_overflow(step, result, large & step.xp.isfinite(result.value)) if step.xp.any(large) else result
     )

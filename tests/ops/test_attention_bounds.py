@@ -8,9 +8,7 @@ from mpmath import mpf
 
 import pybounds as pb
 from pybounds.arithmetic.formats import get_format
-from pybounds.arithmetic.limits import LAG_BINADES
 from pybounds.arithmetic.rounding import round_to
-from pybounds.ops.attention.rows import _LAG
 from tests.enclosures import enclose
 
 WIDTH, COLUMNS = 3, 2
@@ -111,8 +109,3 @@ def test_the_rounding_of_the_probabilities_is_nearly_attained():
     held = round_to(weights, get_format("float16"), "nearest") @ signs / weights.sum()
     value, budget = enclose(pb.attention(q, k, v, mask=mask))
     assert 0.75 < abs(held - value.item()) / budget.item() <= 1
-
-
-def test_the_lag_is_not_rounded_down():
-    with mpmath.workprec(200):
-        assert mpmath.mpf(_LAG) >= LAG_BINADES.value * mpmath.log(2)

@@ -167,8 +167,9 @@ def test_a_long_welford_recurrence_stays_inside_where_it_drifts():
     assert np.isfinite(budget).all()
 
 
-def test_a_row_s_coefficients_give_the_same_bound_over_a_long_row():
+def test_a_row_s_coefficients_give_the_same_bound_over_a_long_row(monkeypatch):
     """The evaluator takes a shortcut where a tile is far larger than its coefficients."""
+    monkeypatch.setattr("pybounds.proofs.evaluate._Run.compiled_bound", lambda run: None)
     x = np.random.default_rng(0).standard_normal((3, 256)).astype(np.float32)
     described = pb.rms_norm(x, eps=1e-5)
     _, quick = enclose(described)

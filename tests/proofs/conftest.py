@@ -10,11 +10,18 @@ from click.testing import CliRunner
 from pybounds.cli import main
 from tests.lean import ROOT, built_project
 
-BORROWED = ("Export/*", "Foundation/Field.*", "Foundation/Growth.*", "Float/Format.*", "Model/Rounder.*")
+BORROWED = (
+    "Export/*",
+    "Foundation/Field.*",
+    "Foundation/Growth.*",
+    "Float/Format.*",
+    "Model/Rounder.*",
+    "Lemmas/Rounder.*",
+)
 
 RULE = """\
 import PyBounds.Foundation.Growth
-import PyBounds.Model.Rounder
+import PyBounds.Lemmas.Rounder
 namespace PyBounds
 variable {K : Type} [OField K] {r : Rounder} {x y u eta magnitude : K}
 

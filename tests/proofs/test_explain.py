@@ -92,3 +92,18 @@ def test_what_is_shown_is_what_is_evaluated(formula):
     rule = Rule("test", {"variables": variables, "conditions": [], "bound": formula}, {})
     shown = symbolic.expression(formula).subs({"x": sympy.Rational(5, 8), "n": 5}).doit()
     assert float(shown) == rule.bound(x=Fraction(5, 8), n=5)
+
+
+def test_a_model_comes_with_every_definition_that_it_rests_on():
+    text = explain("Dot")
+    for opening in (
+        "def Accumulates",
+        "inductive Summation.Tree",
+        "structure Cuts",
+        "structure Rounds",
+        "def OnGrid",
+    ):
+        assert opening in text
+    assert "structure Block" in explain("Block")
+    assert "structure QueryRow" in explain("attention_from_inputs", "--definitions")
+    assert "policy" in explain("K1b")

@@ -56,7 +56,7 @@ def judged(cases, terms):
 
 
 def records_of(case):
-    return judge(case.out, case.expected, case.arithmetic, explain=False).records()
+    return judge(case.out, case.expected, case.arithmetic, explain=False, estimate=False).records()
 
 
 def assert_contained(selection, findings, label):

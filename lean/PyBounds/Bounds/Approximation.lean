@@ -1,4 +1,4 @@
-import PyBounds.Model.Function
+import PyBounds.Lemmas.Function
 /-! One approximation of a value that is already off: a library's call, a rounding or a change of base. -/
 namespace PyBounds
 open Std Lean.Grind

@@ -1,4 +1,5 @@
 import PyBounds.Float.Round
+import PyBounds.Lemmas.Function
 import PyBounds.Model.Operators
 /-! Addition, subtraction, multiplication, division and casts, on operands that already carry error.
 

@@ -1,4 +1,5 @@
 import PyBounds.Float.Round
+import PyBounds.Lemmas.Function
 import PyBounds.Model.Operators
 /-! A cast to nearest moves a value no further than the nearest value of the format.
 

@@ -1,3 +1,5 @@
+import PyBounds.Lemmas.Accumulate
+import PyBounds.Lemmas.Function
 import PyBounds.Model.Reduce
 /-! The maximum and the minimum are exact. They carry only the error of the terms that could win. -/
 namespace PyBounds

@@ -1,5 +1,5 @@
 import PyBounds.Bounds.Norm.Scale
-/-! `rms_norm` and `layer_norm`.
+/-! The last steps of `rms_norm` and `layer_norm`, from their statistics onward. `Norm/Rms` and `Norm/Layer` start from the inputs.
 
 A primed variable is what the kernel holds. Its sum of squares, `total`, may be `below` or `above` the exact
 one, by as much as the rules in `Norm/Statistics`, `Norm/Welford` and for sums allow. The result errs by the
@@ -18,11 +18,10 @@ noncomputable def normScale (ks : List ι) (x : ι → Real) (centre eps : Real)
     (hcount : count = ks.length) (hbelow : squaresAbout ks x centre - total ≤ below)
     (habove : total - squaresAbout ks x centre ≤ above) (hleast : least ≤ squaresAbout ks x centre / ks.length + eps)
     (hscale : |normScale ks x centre eps| ≤ scale)
-    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
-    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    (units : NormUnits u v division root floor) (radicand : Radicand u v division floor eps least below above count) :
     |r' - normScale ks x centre eps| ≤ scaleError u v division root floor least below above count * scale := by
   subst hcount
-  have := (kernel.approximates hbelow habove hleast (squaresAbout_nonneg ..) signs small).error_le hscale
+  have := (kernel.approximates hbelow habove hleast (squaresAbout_nonneg ..) units radicand).error_le hscale
   rwa [Lean.Grind.Semiring.add_zero] at this
 
 /-- The bound of `rms_norm`. Only `size` and `carried` change along a row. -/
@@ -30,7 +29,8 @@ noncomputable def normScale (ks : List ι) (x : ι → Real) (centre eps : Real)
   if size ≤ 0 then carried * scale else size * (scale_error + cost * (scale + scale_error)) +
     (carried * scale + cost * (1 + cost) * floor * (greater 1 x_peak * greater 1 w_peak * greater 1 (scale + scale_error)))
 
-/-- `x w / √(Σ x² / n + eps)`, with the three factors multiplied in any order. -/
+/-- `x w / √(Σ x² / n + eps)`, with the three factors multiplied in any order. This is the last step of `rms_norm_from_inputs`,
+which the checker evaluates. -/
 @[rule "EM-NORM"] theorem rms_norm {i : ι} {size carried x_peak w_peak : Real}
     (statistics : Normalises u v division root floor count eps total r')
     (kernel : Computes floor (inSteps u v 2) (.of x' * .of w' * .of r') y)
@@ -38,13 +38,12 @@ noncomputable def normScale (ks : List ι) (x : ι → Real) (centre eps : Real)
     (habove : total - squaresAbout ks x 0 ≤ above) (hleast : least ≤ squaresAbout ks x 0 / ks.length + eps)
     (hscale : |normScale ks x 0 eps| ≤ scale) (hsize : |x' * w'| ≤ size) (hcarried : |x' * w' - x i * w| ≤ carried)
     (hx : |x'| ≤ x_peak) (hw : |w'| ≤ w_peak)
-    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
-    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    (units : NormUnits u v division root floor) (radicand : Radicand u v division floor eps least below above count) :
     |y - x i * w * normScale ks x 0 eps| ≤ rmsNormBound (inSteps u v 2) floor scale
       (scaleError u v division root floor least below above count * scale) x_peak w_peak size carried := by
-  have near := norm_scale statistics hcount hbelow habove hleast hscale signs small
-  have low := signs.2.2.2.2.2.2.2.2; have high := small.1
-  clear signs small hleast hbelow habove
+  have near := norm_scale statistics hcount hbelow habove hleast hscale units radicand
+  have low := units.floor_nonneg; have high := units.floor_le_one
+  clear units radicand hleast hbelow habove
   generalize scaleError u v division root floor least below above count * scale = e, normScale ks x 0 eps = r at *
   have R := Tracks.operand near hscale
   have all := ((Tracks.held hx).mul (.held hw)).mul R
@@ -85,7 +84,8 @@ private theorem with_underflow {p : Expansion Real} {exact size carried magnitud
     (le_trans tracks.gain_nonneg tracks.gain_le)
   unfold expansionCost at bound; unfold withUnderflow; grind
 
-/-- `(x - mean) w / √(variance + eps) + b` in any arrangement, such as `x * r - mean * r`. -/
+/-- `(x - mean) w / √(variance + eps) + b` in any arrangement, such as `x * r - mean * r`. This is the last step of
+`layer_norm_from_inputs`, which the checker evaluates. -/
 @[rule "EM-NORM"] theorem layer_norm {i : ι}
     {m' b b' centred x_error mean_size mean_error w_size w_error b_size b_error x_peak w_peak b_peak : Real}
     (statistics : Normalises u v division root floor count eps total r')
@@ -96,17 +96,16 @@ private theorem with_underflow {p : Expansion Real} {exact size carried magnitud
     (hmean : |m' - meanOver ks x| ≤ mean_error ∧ |meanOver ks x| ≤ mean_size)
     (hw : |w' - w| ≤ w_error ∧ |w| ≤ w_size) (hb : |b' - b| ≤ b_error ∧ |b| ≤ b_size)
     (hpeak : |x'| ≤ x_peak ∧ |w'| ≤ w_peak ∧ |b'| ≤ b_peak) (rounds : 0 < inSteps u v 4)
-    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
-    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    (units : NormUnits u v division root floor) (radicand : Radicand u v division floor eps least below above count) :
     |y - ((x i - meanOver ks x) * normScale ks x (meanOver ks x) eps * w + b)| ≤
       let scale_error := scaleError u v division root floor least below above count * scale
       withUnderflow (inSteps u v 4) floor
         ((greater 1 x_peak + greater 1 (mean_size + mean_error)) * greater 1 (scale + scale_error) * greater 1 w_peak +
           greater 1 b_peak)
         (layerNormError (inSteps u v 4) scale scale_error centred x_error mean_size mean_error w_size w_error b_size b_error) := by
-  have R := Tracks.operand (norm_scale statistics hcount hbelow habove hleast hscale signs small) hscale
-  have low := signs.2.2.2.2.2.2.2.2; have high := small.1
-  clear signs small hleast hbelow habove
+  have R := Tracks.operand (norm_scale statistics hcount hbelow habove hleast hscale units radicand) hscale
+  have low := units.floor_nonneg; have high := units.floor_le_one
+  clear units radicand hleast hbelow habove
   have X := Tracks.of (s := centred + mean_size) hx (by have := abs_le_add (x i) (meanOver ks x); have := hmean.2; grind) hpeak.1
   have D := (X.sub (.operand hmean.1 hmean.2)).resize hcentred
   refine with_underflow (((D.mul R).mul (.of hw.1 hw.2 hpeak.2.1)).add (.of hb.1 hb.2 hpeak.2.2)) kernel low high rounds ?_

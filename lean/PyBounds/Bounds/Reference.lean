@@ -1,4 +1,4 @@
-import PyBounds.Model.Rounder
+import PyBounds.Lemmas.Rounder
 /-! The two rules that the evaluator applies itself, whatever the op: one for measuring from the
 float64 reference, and one for a constant that the kernel holds in its own format. -/
 namespace PyBounds

@@ -1,3 +1,4 @@
+import PyBounds.Lemmas.Function
 import PyBounds.Model.Operators
 /-! Steps that round nothing: moving elements, changing signs, comparing and choosing.
 

@@ -1,4 +1,4 @@
-import PyBounds.Model.Sequential
+import PyBounds.Lemmas.Sequential
 /-! The bound for a sum in a declared order, which the checker replays a run of terms at a time.
 
 As in `NF.foldAddStateFrom`, a run takes an accumulator and its budget to new ones, and charges half a

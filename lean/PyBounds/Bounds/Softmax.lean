@@ -17,12 +17,23 @@ A key's gap is its distance below the largest logit. The kernel's logits `x'` ma
 namespace PyBounds
 open Std
 
+/-- The signs that the softmax rules need of their variables. -/
+structure RowSigns (exp_relative exp_slope exp_absolute x_error x_slope cutoff total : Real) : Prop where
+  exp_relative_nonneg : 0 ≤ exp_relative
+  exp_slope_nonneg : 0 ≤ exp_slope
+  exp_absolute_nonneg : 0 ≤ exp_absolute
+  x_error_nonneg : 0 ≤ x_error
+  x_slope_nonneg : 0 ≤ x_slope
+  cutoff_nonneg : 0 ≤ cutoff
+  total_pos : 0 < total
+
 variable {ι : Type} {ks : List ι} {x x' : ι → Real} {i : ι} {acc inner partials logs saved : Rounder}
   {additions rescalings passes revisits count : Nat}
   {u eta inner_u inner_eta partial_u partial_eta exp_relative exp_slope exp_absolute log_relative log_absolute
     divide_relative divide_absolute x_error x_slope top spread mean_gap total log_total cutoff tail gap
     logs_u logs_eta saved_u saved_eta probability y : Real}
 
+-- These notations serve the private proofs. The rules at the end spell everything out.
 set_option hygiene false
 
 local notation "KERNEL" => RowKernel.mk (Exponential.mk acc exp_relative exp_slope exp_absolute) inner partials
@@ -67,15 +78,15 @@ variable
   (hspread : ∀ k ∈ ks, gapOf ks x k ≤ spread) (hmean : (sumOver ks fun k => softmax ks x k * gapOf ks x k) ≤ mean_gap)
   (hcount : ks.length ≤ count) (htotal : total ≤ shiftedTotal ks x) (hlog : log (shiftedTotal ks x) ≤ log_total)
   (htail : exp (-cutoff) ≤ tail)
-  (signs : 0 ≤ exp_relative ∧ 0 ≤ exp_slope ∧ 0 ≤ exp_absolute ∧ 0 ≤ x_error ∧ 0 ≤ x_slope ∧ 0 ≤ cutoff ∧ 0 < total)
+  (signs : RowSigns exp_relative exp_slope exp_absolute x_error x_slope cutoff total)
   (small : SLOPE < 1 ∧ largestDrift (CONSTANT(additions, rescalings, passes)) SLOPE spread cutoff < 1 ∧ TOTAL < 1)
 
 include hacc hinner hpartials signs in
 private theorem known : (KERNEL).Within u eta inner_u inner_eta partial_u partial_eta :=
-  ⟨⟨hacc.1, hacc.2⟩, ⟨hinner.1, hinner.2⟩, ⟨hpartials.1, hpartials.2⟩, signs.1, signs.2.1, signs.2.2.1⟩
+  ⟨⟨hacc.1, hacc.2⟩, ⟨hinner.1, hinner.2⟩, ⟨hpartials.1, hpartials.2⟩, signs.exp_relative_nonneg, signs.exp_slope_nonneg, signs.exp_absolute_nonneg⟩
 
 include hx htop signs in
-private theorem given : Logits ks x x' x_error x_slope top := ⟨signs.2.2.2.1, signs.2.2.2.2.1, htop, hx⟩
+private theorem given : Logits ks x x' x_error x_slope top := ⟨signs.x_error_nonneg, signs.x_slope_nonneg, htop, hx⟩
 
 include hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small
 
@@ -93,10 +104,10 @@ private theorem normalized {shift sum : Real} (kernel : (KERNEL).Normalizes STEP
   have below := le_of_lt (lt_of_le_of_lt part (le_driftFactor (le_trans (le_trans (abs_nonneg _) near) part)
     (compound_nonneg (known.exponential given small.1).slope_nonneg (compound_nonneg (compound_nonneg u0 given.slope_nonneg)
       (le_trans u0 (by have := known.inner.u_nonneg; clear small part; grind only))))
-    small.1 (le_trans (gapOf_nonneg hk) (hspread k hk)) signs.2.2.2.2.2.1 small.2.1).2.2)
+    small.1 (le_trans (gapOf_nonneg hk) (hspread k hk)) signs.cutoff_nonneg small.2.1).2.2)
   obtain ⟨order, perm, shares⟩ := kernel.2.shares known given small.1 (fun _ h => h) near below
-  obtain ⟨error, rest⟩ := (shares.perm perm).total_error some hspread hmean hcount htotal signs.2.2.2.2.2.2
-    signs.2.2.2.2.2.1 htail small.1 small.2.1
+  obtain ⟨error, rest⟩ := (shares.perm perm).total_error some hspread hmean hcount htotal signs.total_pos
+    signs.cutoff_nonneg htail small.1 small.2.1
   exact ⟨⟨some, small.2.2, le_trans near (le_trans part rest), error⟩, below⟩
 
 include hlog
@@ -139,14 +150,14 @@ private theorem softmax_approximates (kernel : Softmax KERNEL STEPS ⟨revisits,
   have left (a b : Real) : a ≤ greater a b := by unfold greater; split <;> first | assumption | exact le_refl _
   have right (a b : Real) : b ≤ greater a b := by
     unfold greater; split; exact le_refl _; exact le_total.resolve_left ‹_›
-  have cutoff0 := signs.2.2.2.2.2.1
+  have cutoff0 := signs.cutoff_nonneg
   cases kernel with
   | divide hi row weighs divides =>
     obtain ⟨h, below⟩ := normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row
     obtain ⟨order, perm, shares⟩ := weighs.shares known given small.1 (by simpa using hi)
       (row.shift_error known given small.1) below
     have weight := (shares.perm perm).single.approximates (gapOf_nonneg hi) hgap cutoff0 htail small.1 also_small.1
-    refine ((h.quotient hi weight htotal signs.2.2.2.2.2.2).trans (h.divides divides known.acc known.inner hcount)).mono
+    refine ((h.quotient hi weight htotal signs.total_pos).trans (h.divides divides known.acc known.inner hcount)).mono
       (left ..) (le_trans (le_of_eq ?_) (left ..))
     simp only [Lean.Grind.Semiring.right_distrib, Lean.Grind.Semiring.one_mul]
   | exponentiate hi row subtracts rounded below call =>
@@ -169,40 +180,19 @@ Each names the same quantities with `let`, and then asks that they be small. -/
 
 omit small
 
-local macro "with_row " claim:term : term => `(
-  let call := expConstant u eta exp_relative exp_slope exp_absolute
-  let slope := rowSlope u inner_u exp_slope x_slope
-  let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
-  let constant := alongPath call u inner_u partial_u additions rescalings passes + score
-  let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
-  let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
-  slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 → $claim)
-
-local macro "with_logs " claim:term : term => `(with_row
-  let log_sum := logSumError u eta inner_u inner_eta log_relative log_absolute top log_total (logDrift total_error)
-  let log_top := subtractConstant u eta inner_u inner_eta top log_total (x_error + log_sum)
-  let log_slope := subtractSlope u inner_u x_slope
-  $claim)
-
-local macro "with_quotient " claim:term : term => `(with_row
-  let own := alongPath call u inner_u partial_u 0 revisits 0 + score
-  let own_absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta 0 revisits 0
-  let division := divideError u inner_u inner_eta divide_relative divide_absolute total_error count
-  let log_sum := logSumError u eta logs_u logs_eta log_relative log_absolute top log_total (logDrift total_error)
-  let log_top := subtractConstant u eta logs_u logs_eta top log_total (x_error + log_sum)
-  let again := call + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * afterApproximation saved_u saved_eta log_total log_top
-  let again_slope := compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
-  let relative := greater (compound ((weightRelative own slope gap cutoff + total_error) / (1 - total_error)) division)
-    (weightRelative again again_slope (gap + log_total) cutoff)
-  let underflow := greater
-    ((1 + division) * (weightAbsolute own own_absolute tail / (total * (1 - total_error))) + (divide_absolute + eta))
-    (weightAbsolute again exp_absolute tail)
-  largestDrift own slope gap cutoff < 1 ∧ again_slope < 1 ∧ largestDrift again again_slope (gap + log_total) cutoff < 1 →
-    $claim)
-
 /-- The error of a log-sum-exp. -/
 @[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
-theorem logsumexp_any_blocking (kernel : LogSumExp KERNEL STEPS ks x' y) : with_row
+theorem logsumexp_any_blocking (kernel : LogSumExp
+      { acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute, inner, partials,
+        logRelative := log_relative, logAbsolute := log_absolute, divideRelative := divide_relative, divideAbsolute := divide_absolute }
+      { additions, rescalings, passes } ks x' y) :
+    let call := expConstant u eta exp_relative exp_slope exp_absolute
+    let slope := rowSlope u inner_u exp_slope x_slope
+    let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+    let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+    let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+    let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+    slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 →
     |y - logSumExp ks x| ≤ logSumError u eta inner_u inner_eta log_relative log_absolute top log_total (logDrift total_error) :=
   fun small => logsumexp_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small kernel
 
@@ -210,18 +200,44 @@ include hgap
 
 /-- The error of a log-probability. -/
 @[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
-theorem log_softmax_any_blocking (kernel : LogSoftmax KERNEL STEPS ks x' i y) : with_logs
+theorem log_softmax_any_blocking (kernel : LogSoftmax
+      { acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute, inner, partials,
+        logRelative := log_relative, logAbsolute := log_absolute, divideRelative := divide_relative, divideAbsolute := divide_absolute }
+      { additions, rescalings, passes } ks x' i y) :
+    let call := expConstant u eta exp_relative exp_slope exp_absolute
+    let slope := rowSlope u inner_u exp_slope x_slope
+    let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+    let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+    let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+    let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+    slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 →
+    let log_sum := logSumError u eta inner_u inner_eta log_relative log_absolute top log_total (logDrift total_error)
+    let log_top := subtractConstant u eta inner_u inner_eta top log_total (x_error + log_sum)
+    let log_slope := subtractSlope u inner_u x_slope
     |y - (x i - logSumExp ks x)| ≤ log_top + log_slope * gap := fun small =>
   le_trans (log_softmax_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small kernel)
     ((Lean.Grind.OrderedAdd.add_le_right_iff _).1 (mul_le_mul_left hgap
-      (subtractSlope_nonneg ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ signs.2.2.2.2.1)))
+      (subtractSlope_nonneg ⟨hacc.1, hacc.2⟩ ⟨hinner.1, hinner.2⟩ signs.x_slope_nonneg)))
 
 /-- The error of one row's cross-entropy. -/
 @[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
 theorem cross_entropy_any_blocking {adds : Summation} {smoothing average_gap sum_relative sum_absolute : Real}
-    (kernel : CrossEntropy KERNEL STEPS adds ks x' i smoothing y) (haverage : sumOver ks (gapOf ks x) / ks.length ≤ average_gap)
+    (kernel : CrossEntropy
+      { acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute, inner, partials,
+        logRelative := log_relative, logAbsolute := log_absolute, divideRelative := divide_relative, divideAbsolute := divide_absolute }
+      { additions, rescalings, passes } adds ks x' i smoothing y) (haverage : sumOver ks (gapOf ks x) / ks.length ≤ average_gap)
     (hsum : adds.scalar.relative count ≤ sum_relative ∧ adds.scalar.absolute count ≤ sum_absolute) (share : smoothing ≤ 1) :
-    with_logs |y - crossEntropy ks x i smoothing| ≤
+    let call := expConstant u eta exp_relative exp_slope exp_absolute
+    let slope := rowSlope u inner_u exp_slope x_slope
+    let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+    let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+    let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+    let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+    slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 →
+    let log_sum := logSumError u eta inner_u inner_eta log_relative log_absolute top log_total (logDrift total_error)
+    let log_top := subtractConstant u eta inner_u inner_eta top log_total (x_error + log_sum)
+    let log_slope := subtractSlope u inner_u x_slope
+    |y - crossEntropy ks x i smoothing| ≤
       lossError inner_u inner_eta sum_relative sum_absolute smoothing top log_total gap average_gap
         (afterApproximation inner_u inner_eta log_total log_top) (compound log_slope inner_u) := fun small =>
   cross_entropy_error hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small
@@ -232,14 +248,60 @@ include hlogs hsaved
 /-- The error of a probability: relative, but for underflow. `own` is the drift of the key's own weight,
 and `again` that of a probability taken as the exponential of its logarithm. -/
 @[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]
-theorem softmax_any_blocking (kernel : Softmax KERNEL STEPS ⟨revisits, logs, saved⟩ ks x' i y) (hprobability : |softmax ks x i| ≤ probability) :
-    with_quotient |y - softmax ks x i| ≤ relative * probability + underflow := fun small also_small =>
+theorem softmax_any_blocking (kernel : Softmax
+      { acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute, inner, partials,
+        logRelative := log_relative, logAbsolute := log_absolute, divideRelative := divide_relative, divideAbsolute := divide_absolute }
+      { additions, rescalings, passes } { revisits, logs, saved } ks x' i y) (hprobability : |softmax ks x i| ≤ probability) :
+    let call := expConstant u eta exp_relative exp_slope exp_absolute
+    let slope := rowSlope u inner_u exp_slope x_slope
+    let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+    let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+    let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+    let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+    slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 →
+    let own := alongPath call u inner_u partial_u 0 revisits 0 + score
+    let own_absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta 0 revisits 0
+    let division := divideError u inner_u inner_eta divide_relative divide_absolute total_error count
+    let log_sum := logSumError u eta logs_u logs_eta log_relative log_absolute top log_total (logDrift total_error)
+    let log_top := subtractConstant u eta logs_u logs_eta top log_total (x_error + log_sum)
+    let again := call + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * afterApproximation saved_u saved_eta log_total log_top
+    let again_slope := compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
+    let relative := greater (compound ((weightRelative own slope gap cutoff + total_error) / (1 - total_error)) division)
+      (weightRelative again again_slope (gap + log_total) cutoff)
+    let underflow := greater
+      ((1 + division) * (weightAbsolute own own_absolute tail / (total * (1 - total_error))) + (divide_absolute + eta))
+      (weightAbsolute again exp_absolute tail)
+    largestDrift own slope gap cutoff < 1 ∧ again_slope < 1 ∧ largestDrift again again_slope (gap + log_total) cutoff < 1 →
+    |y - softmax ks x i| ≤ relative * probability + underflow := fun small also_small =>
   (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap hlogs hsaved
     also_small kernel).error_le hprobability
 
 /-- The checker knows a probability only through its own float64 evaluation, `reference`. -/
-@[rule "EM-SMX"] theorem softmax_size {reference : Real} (replay : Softmax KERNEL STEPS ⟨revisits, logs, saved⟩ ks x' i reference) :
-    with_quotient relative < 1 → |softmax ks x i| ≤ 1 / (1 - relative) * (reference + underflow) := fun small also_small =>
+@[rule "EM-SMX"] theorem softmax_size {reference : Real} (replay : Softmax
+      { acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute, inner, partials,
+        logRelative := log_relative, logAbsolute := log_absolute, divideRelative := divide_relative, divideAbsolute := divide_absolute }
+      { additions, rescalings, passes } { revisits, logs, saved } ks x' i reference) :
+    let call := expConstant u eta exp_relative exp_slope exp_absolute
+    let slope := rowSlope u inner_u exp_slope x_slope
+    let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+    let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+    let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+    let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+    slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 →
+    let own := alongPath call u inner_u partial_u 0 revisits 0 + score
+    let own_absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta 0 revisits 0
+    let division := divideError u inner_u inner_eta divide_relative divide_absolute total_error count
+    let log_sum := logSumError u eta logs_u logs_eta log_relative log_absolute top log_total (logDrift total_error)
+    let log_top := subtractConstant u eta logs_u logs_eta top log_total (x_error + log_sum)
+    let again := call + 2 * expSlope u exp_slope + (1 + expSlope u exp_slope) * afterApproximation saved_u saved_eta log_total log_top
+    let again_slope := compound (expSlope u exp_slope) (compound (subtractSlope u logs_u x_slope) saved_u)
+    let relative := greater (compound ((weightRelative own slope gap cutoff + total_error) / (1 - total_error)) division)
+      (weightRelative again again_slope (gap + log_total) cutoff)
+    let underflow := greater
+      ((1 + division) * (weightAbsolute own own_absolute tail / (total * (1 - total_error))) + (divide_absolute + eta))
+      (weightAbsolute again exp_absolute tail)
+    largestDrift own slope gap cutoff < 1 ∧ again_slope < 1 ∧ largestDrift again again_slope (gap + log_total) cutoff < 1 →
+    relative < 1 → |softmax ks x i| ≤ 1 / (1 - relative) * (reference + underflow) := fun small also_small =>
   (softmax_approximates hacc hinner hpartials hx htop hspread hmean hcount htotal hlog htail signs small hgap hlogs hsaved
     also_small replay).exact_le (le_of_lt (softmax_pos (by cases replay <;> assumption)))
 

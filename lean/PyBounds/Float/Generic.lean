@@ -36,9 +36,6 @@ theorem ulp_zero : ulp β fexp (0 : K) = 0 := by grind [ulp, abs_zero]
 theorem ulp_of_ne_zero {x : K} (h : x ≠ 0) : ulp β fexp x = β.pow (fexp (β.mag x)) :=
   if_neg (by grind [abs])
 
-theorem ulp_nonneg (x : K) : 0 ≤ ulp β fexp x := by
-  have := β.pow_nonneg (K := K) (fexp (β.mag x)); grind [ulp]
-
 theorem inFormat_zero : InFormat β fexp (0 : K) := ⟨0, by grind⟩
 
 theorem InFormat.neg {x : K} : InFormat β fexp x → InFormat β fexp (-x)

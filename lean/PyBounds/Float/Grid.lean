@@ -83,12 +83,6 @@ theorem widen (digits : f.precision ≤ g.precision) (range : g.leastExponent �
     f.Representable x → g.Representable x
   | ⟨e, least, grid, size⟩ => ⟨e, by omega, grid, Std.le_trans size (pow2_le_pow2 (by omega))⟩
 
-/-- Scaling up by a power of two is exact. -/
-theorem mul_pow2 {k : Int} (up : 0 ≤ k) : f.Representable x → f.Representable (x * pow2 k)
-  | ⟨e, least, grid, size⟩ => ⟨e + k, by omega, grid.mul (.self k), by
-    rw [Int.add_right_comm, pow2_add]
-    exact abs_mul_le size (by rw [abs_of_nonneg (pow2_nonneg k)]; exact Std.le_refl _)⟩
-
 /-- A format that has the digits and the range of two others together holds their products. -/
 theorem mul {h : Format} {y : K} (digits : f.precision + g.precision ≤ h.precision)
     (range : h.leastExponent ≤ f.leastExponent + g.leastExponent) :

@@ -49,10 +49,6 @@ def round (x : K) : K := Generic.round nf.β nf.fexp nf.rnd x
 /-- The unit in the last place of `x`. -/
 def ulp (x : K) : K := Generic.ulp nf.β nf.fexp x
 
-/-- The IEEE formats are instances, not a second theory: their rounding is that of `Format.round`. -/
-theorem round_format (f : Format) (d : Direction) (nearest : d.isNearest) (x : K) :
-    (f.nf d nearest).round x = f.round d x := rfl
-
 /-- The budget of a rounded sum. -/
 def addEps (a t : Budgeted K) : K := a.budget + t.budget + nf.ulp (a.value + t.value) / 2
 

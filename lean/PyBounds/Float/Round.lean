@@ -1,6 +1,6 @@
 import PyBounds.Float.Generic
 import PyBounds.Float.Grid
-import PyBounds.Model.Rounder
+import PyBounds.Lemmas.Rounder
 /-! Executable rounding to the IEEE formats, as the binary case of the generic theory.
 
 `Format.round` underflows gradually and has no upper limit: `Float/Store.lean` adds overflow. It is

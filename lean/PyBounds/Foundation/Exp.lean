@@ -86,8 +86,4 @@ theorem abs_exp_sub_exp_le_exp {x' x e : Real} (h : |x' - x| ≤ e) :
   rw [show exp x' - exp x = exp x * (exp (x' - x) - 1) by have := exp_eq_mul x x'; grind, abs_mul, abs_exp]
   exact mul_le_mul_left (abs_exp_sub_one_le_exp h) (exp_nonneg x)
 
-theorem abs_exp_sub_exp_le {x' x e : Real} (h : |x' - x| ≤ e) (small : e < 1) :
-    |exp x' - exp x| ≤ exp x * (e / (1 - e)) :=
-  le_trans (abs_exp_sub_exp_le_exp h) (mul_le_mul_left (exp_sub_one_le small) (exp_nonneg x))
-
 end PyBounds

@@ -88,7 +88,4 @@ noncomputable def exp2 (x : Real) : Real := exp (x * log 2)
 /-- The logarithm to base two. -/
 noncomputable def log2 (x : Real) : Real := log x / log 2
 
-theorem exp2_div_log_two (x : Real) : exp2 (x / log 2) = exp x := by
-  unfold exp2; congr 1; have := log_two_pos; grind
-
 end PyBounds

@@ -11,7 +11,6 @@ noncomputable def rsqrt (x : Real) : Real := 1 / sqrt x
 
 theorem sqrt_pos {x : Real} (h : 0 < x) : 0 < sqrt x := by rw [sqrt, if_pos h]; exact exp_pos _
 theorem sqrt_of_nonpos {x : Real} (h : x ≤ 0) : sqrt x = 0 := if_neg (by grind)
-theorem sqrt_zero : sqrt 0 = 0 := sqrt_of_nonpos (le_refl _)
 theorem sqrt_nonneg (x : Real) : 0 ≤ sqrt x := by have := @sqrt_pos x; have := @sqrt_of_nonpos x; grind
 
 theorem sqrt_mul_self {x : Real} (h : 0 ≤ x) : sqrt x * sqrt x = x := by
@@ -34,24 +33,12 @@ theorem le_sqrt {a x : Real} (h : a * a ≤ x) : a ≤ sqrt x :=
   le_of_squares (sqrt_nonneg x) (by
     rwa [sqrt_mul_self (by have := OrderedRing.sq_nonneg (a := a); grind)])
 
-theorem sqrt_eq {a x : Real} (ha : 0 ≤ a) (h : a * a = x) : sqrt x = a :=
-  le_antisymm (sqrt_le ha (h ▸ le_refl _)) (le_sqrt (h ▸ le_refl _))
-
-theorem sqrt_one : sqrt 1 = 1 := sqrt_eq (by grind) (by grind)
-
 theorem sqrt_le_sqrt {x y : Real} (h : x ≤ y) : sqrt x ≤ sqrt y := by
   by_cases hy : 0 ≤ y
   · exact sqrt_le (sqrt_nonneg y) (by rwa [sqrt_mul_self hy])
   · rw [sqrt_of_nonpos (x := x) (by grind)]; exact sqrt_nonneg y
 
-theorem sqrt_mul {x y : Real} (hx : 0 ≤ x) (hy : 0 ≤ y) : sqrt (x * y) = sqrt x * sqrt y :=
-  sqrt_eq (mul_nonneg (sqrt_nonneg x) (sqrt_nonneg y)) (by
-    have := sqrt_mul_self hx; have := sqrt_mul_self hy; grind)
-
 theorem rsqrt_pos {x : Real} (h : 0 < x) : 0 < rsqrt x := div_pos (by grind) (sqrt_pos h)
-
-theorem rsqrt_mul_sqrt {x : Real} (h : 0 < x) : rsqrt x * sqrt x = 1 := by
-  have := sqrt_pos h; unfold rsqrt; grind
 
 theorem rsqrt_le_rsqrt {x y : Real} (hx : 0 < x) (h : x ≤ y) : rsqrt y ≤ rsqrt x :=
   div_le_div (le_refl _) (by grind) (sqrt_pos hx) (sqrt_le_sqrt h)

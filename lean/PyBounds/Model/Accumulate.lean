@@ -139,14 +139,12 @@ def nonzero (terms : List (Term K)) : List (Term K) := terms.filter fun t => 0 <
 /-- The magnitude of `x`, with a subnormal raised to `least`, the least normal number. -/
 def raised (least x : K) : K := if |x| ≤ 0 then 0 else greater |x| least
 
-theorem abs_le_raised (least x : K) : |x| ≤ raised least x := by grind [raised, greater]
-
 /-- A number as a term. -/
 def Term.plain (x : K) : Term K := ⟨x, |x|, Std.le_refl _⟩
 
 /-- An exact product as a term. A matrix unit sees operands below `leastA` and `leastB` as that large. -/
 def Term.product (leastA leastB a b : K) : Term K :=
-  ⟨a * b, raised leastA a * raised leastB b, abs_mul_le (abs_le_raised ..) (abs_le_raised ..)⟩
+  ⟨a * b, raised leastA a * raised leastB b, by apply abs_mul_le <;> grind [raised, greater]⟩
 
 /-- The terms of `bias + Σ aₖbₖ`. With no bias, it is zero. -/
 def dotTerms (leastA leastB : K) (ks : List ι) (a b : ι → K) (bias : K) : List (Term K) :=

@@ -28,10 +28,6 @@ def Index.Within (i shape : Index) : Prop :=
 
 instance (i shape : Index) : Decidable (i.Within shape) := by unfold Index.Within; infer_instance
 
-theorem Index.mem_all {i shape : Index} : i ∈ shape.all ↔ i.Within shape := by
-  simp only [all, Within, List.mem_flatMap, List.mem_map, List.mem_range]
-  exact ⟨by grind, fun h => ⟨_, h.1, _, h.2.1, _, h.2.2.1, _, h.2.2.2, rfl⟩⟩
-
 /-- An element of a tensor, or `zero` outside it. -/
 def getAtOrZero (zero : α) (shape : Index) (tensor : Index → α) (i : Index) : α :=
   if i.Within shape then tensor i else zero

@@ -28,26 +28,27 @@ def deviations (ks : List ι) (x : ι → K) : K := squaresAbout ks x (meanOver 
       Perturbs (shareCost u division) floor (right * share) q → Perturbs u floor (p + q) mean →
       Blends u division floor share left right mean
 
-/-- `Welford u division floor x ks mean squares`: a kernel that reads `x` at `ks` may find `mean`, with
-increments to its sum of squared deviations whose exact total is `squares`. -/
-@[model] inductive Welford (u division floor : K) (x : ι → K) : List ι → K → K → Prop
-  | single (k : ι) : Welford u division floor x [k] (x k) 0
+/-- `Welford u division floor passing x ks mean squares`: a kernel that reads `x` at `ks` may find `mean`, with
+increments to its sum of squared deviations whose exact total is `squares`. `passing` is the relative error of
+the roundings to `partials` that the sum of a block may pass through, or zero. -/
+@[model] inductive Welford (u division floor passing : K) (x : ι → K) : List ι → K → K → Prop
+  | single (k : ι) : Welford u division floor passing x [k] (x k) 0
   /-- Two passes over a block. Its mean is a sum in any order, then a division. -/
   | block {ks : List ι} {total mean : K} : 2 ≤ ks.length →
-      |total - sumOver ks x| ≤ growth u (ks.length - 1) * (sumOver ks fun k => raised floor (x k)) →
+      |total - sumOver ks x| ≤ compound (growth u (ks.length - 1)) passing * (sumOver ks fun k => raised floor (x k)) →
       Perturbs (compound division u) floor (total / ks.length) mean →
-      Welford u division floor x ks mean (squaresAbout ks x mean)
+      Welford u division floor passing x ks mean (squaresAbout ks x mean)
   /-- Welford's update. Rounding is monotone, so the new mean does not pass the new value. -/
-  | update {ks : List ι} {old mean squares : K} (k : ι) : Welford u division floor x ks old squares →
+  | update {ks : List ι} {old mean squares : K} (k : ι) : Welford u division floor passing x ks old squares →
       Blends u division floor (1 / (ks.length + 1)) old (x k) mean → 0 ≤ (x k - old) * (x k - mean) →
-      Welford u division floor x (ks ++ [k]) mean (squares + (x k - old) * (x k - mean))
+      Welford u division floor passing x (ks ++ [k]) mean (squares + (x k - old) * (x k - mean))
   /-- Chan's merge. -/
-  | merge {ks ls : List ι} {left right mean s t : K} : Welford u division floor x ks left s →
-      Welford u division floor x ls right t →
+  | merge {ks ls : List ι} {left right mean s t : K} : Welford u division floor passing x ks left s →
+      Welford u division floor passing x ls right t →
       Blends u division floor (ls.length / (ks.length + ls.length)) left right mean →
-      Welford u division floor x (ks ++ ls) mean
+      Welford u division floor passing x (ks ++ ls) mean
         (s + t + ks.length * (ls.length / (ks.length + ls.length)) * ((right - left) * (right - left)))
-  | reorder {ks order : List ι} {mean squares : K} : Welford u division floor x order mean squares →
-      order.Perm ks → Welford u division floor x ks mean squares
+  | reorder {ks order : List ι} {mean squares : K} : Welford u division floor passing x order mean squares →
+      order.Perm ks → Welford u division floor passing x ks mean squares
 
 end PyBounds

@@ -1,4 +1,6 @@
 import PyBounds.Bounds.Convolution.AnyOrder
+import PyBounds.Lemmas.Function
+import PyBounds.Lemmas.Sequential
 import PyBounds.Model.Declared
 /-! Which inputs make up one element of a product, a sum or a convolution, in the order of a sequential kernel. -/
 namespace PyBounds.Recheck
@@ -85,8 +87,8 @@ def convolution (c : Conv2d) (e : ConvElement K) : List (Summand K) :=
     | e => e.factors c
   factors.map (fun k => .product k.1 k.2) ++ [.number e.bias]
 
-/-- Those are the terms of the convolution's own definition. -/
-theorem convolution_eq (c : Conv2d) (e : ConvElement K) :
+/-- The terms that `pybounds recheck` takes for a convolution are those of its definition. -/
+@[fact "EM-DOT"] theorem convolution_eq (c : Conv2d) (e : ConvElement K) :
     convolution c e = (e.factors c).map (fun k => .product k.1 k.2) ++ [.number e.bias] := by
   cases e <;> simp only [convolution, readers_eq, ConvElement.factors]
 

@@ -1,5 +1,6 @@
-import PyBounds.Bounds.Arithmetic
 import PyBounds.Bounds.Accumulate.Error
+import PyBounds.Bounds.Arithmetic
+import PyBounds.Lemmas.Sequential
 import PyBounds.Model.Declared
 /-! What the checker knows of each term that a kernel holds, from the inputs alone. -/
 namespace PyBounds.Recheck

@@ -29,6 +29,11 @@ class _Params(TypedDict):
     masked_row: Literal["zero", "nan", "any"]
 
 
+class _LogSumExp(_Params, total=False):
+    saved: bool
+    """It is the one that a backward pass reads, which is taken not to come from merges in turn."""
+
+
 class _Correction(_Params):
     saved: str | None
 
@@ -76,6 +81,7 @@ register(
     ),
     _attention(
         "attention_lse",
+        params=_LogSumExp,
         shape=row_shape,
         enclose=enclose_lse,
         result_of=forward_pass,

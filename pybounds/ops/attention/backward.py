@@ -87,7 +87,8 @@ def enclose_correction(step: Step, tile: Tile) -> Enclosure:
         carried = xp.where(each["keys"] > 0, step.array(carried), 0.0)
 
     # With `intermediates`, each product and their sum may be rounded too.
-    summation = Summation(kernel.sums.acc, partials=kernel.inner, passes=2 if kernel.inner else 0)
+    passes = step.proofs.count("correctionPasses") if kernel.inner else 0
+    summation = Summation(kernel.sums.acc, partials=kernel.inner, passes=passes)
     formats = [*summation.rounders, *([step.rounder(step.params["saved"])] if step.params["saved"] else [])]
     saved = replace(formats[0], u=max(r.u for r in formats), eta=max(r.eta for r in formats))
     budget = _sum_error(step, carried, saved, magnitude, grad_sum, *summation.unchecked_error(step, columns))

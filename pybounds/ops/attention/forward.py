@@ -62,31 +62,25 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
     magnitude, size = facts["size"] / total, abs(value)
     greatest = above(float(xp.max(value_sum)), 1)
 
-    def own_error(magnitude: Array, value_sum: Array) -> Array:
-        """That of the reference, in the mean of any column of at most this magnitude."""
-        return checker.output_error(
-            magnitude=magnitude, spread=2 * magnitude, size=magnitude, value_sum=value_sum, value_error=0
-        )
-
-    own = _refined(step, own_error(greatest, greatest), magnitude, lambda bound: own_error(bound, value_sum))
-    sizes = {"magnitude": magnitude + own, "size": size, "value_error": own}
-    if "error" in facts:
-        sizes["value_error"] = step.total(facts["error"] / total + own, own)
-    lead, rest = 0, 1
-    if xp.any(total < 2):
-        lead = (facts["lead"] / total - own).clip(0, None)
-        rest = 1 - 1 / total + own_error(1, 1)
-    spread = step.rule("PyBounds.attention_spread").bound(lead=lead, rest=rest, **sizes)
-    budget = kernel.output_error(spread=spread, value_sum=value_sum, **sizes)
+    coarse = _reference_error(checker, greatest, greatest)
+    own = _refined(step, coarse, magnitude, lambda bound: _reference_error(checker, bound, value_sum))
+    sizes = {"magnitude": magnitude + own, "size": size + own, "value_sum": value_sum}
+    carried, rest = facts["error"] / total + own if "error" in facts else 0, _rest(step, checker, total)
+    lead = 0 if isinstance(rest, int) else (facts["lead"] / total - own).clip(0, None)
+    measures = sizes | {"lead": lead, "rest": rest, "value_error": carried}
+    budget = step.total(kernel.output_error(**measures), own)
     if step.typical:
-        budget = xp.minimum(budget, _typical_error(step, facts, spread=spread, value_sum=value_sum, **sizes))
+        budget = xp.minimum(budget, _typical_error(step, facts, **measures))
 
     overflow = hidden_hazards(step, heads, rows, values=True)
     limit = constants(step).sums.max_finite
     if not xp.all(step.array(kernel.peak(max(greatest, step.node.inputs[K].shape[-2]))) <= limit):
         large = ~(kernel.peak(xp.maximum(value_sum, facts["keys"])) <= limit)
         overflow = large if overflow is None else overflow | large
-    variables = sizes | {"value_sum": value_sum, "keys": facts["keys"]}
+    variables = sizes | {
+        "value_error": step.total(carried, own) if "error" in facts else own,
+        "keys": facts["keys"],
+    }
     return output_specials(step, Enclosure(value, budget, overflow), facts), kernel, variables
 
 
@@ -98,6 +92,18 @@ def _typical_error(step: Step, facts: Facts, **sizes: Array) -> Array:
     summed = constants(step).sums.unchecked_error(step, keys, most(keys))[0] * magnitude / 2
     left = (size + xp.mean(size, axis=-1, keepdims=True)) / magnitude + 1 / facts["total"] + keys**-0.5
     return (shorter.output_error(**sizes) + summed) * xp.where(left < 1, left, 1.0)
+
+
+def _reference_error(checker: Rows, magnitude: Array, value_sum: Array) -> Array:
+    """That of the reference, in the mean of any column of at most this magnitude."""
+    return checker.output_error(
+        magnitude=magnitude, size=magnitude, lead=0, rest=1, value_sum=value_sum, value_error=0
+    )
+
+
+def _rest(step: Step, checker: Rows, total: Array) -> Array:
+    """At least the probability of all but the heaviest key. It is of use only where that key has half."""
+    return 1 - 1 / total + _reference_error(checker, 1, 1) if step.xp.any(total < 2) else 1
 
 
 def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:
@@ -113,7 +119,8 @@ def enclose_lse(step: Step, tile: Tile) -> Enclosure:
     heads, rows = tile[:-1], tile[-1]
     facts = scan(step, heads, rows)
     lse, kernel, checker = _rows(step, facts)
-    budget = step.total(kernel.lse_error(), checker.lse_error())
+    rest = None if step.params.get("saved") else _rest(step, checker, facts["total"].clip(1, None))
+    budget = step.total(kernel.lse_error(rest), checker.lse_error())
     found = Enclosure(lse, budget, hidden_hazards(step, heads, rows, values=False))
     empty = None if step.params["masked_row"] == "any" else -math.inf
     return row_specials(step, found, facts, empty).map(lambda x: x[..., 0], step.xp)

@@ -38,7 +38,9 @@ def lse_gradient(back: Backward) -> Gradients:
 
 def _probabilities(back: Backward, lse: Description) -> Description:
     q, k, _, *mask = back.inputs
-    return _step(back, "attention_probabilities", [q, k, lse, *mask])
+    return _step(
+        back, "attention_probabilities", [q, k, replace(lse, params={**lse.params, "saved": True}), *mask]
+    )
 
 
 def _step(back: Backward, op: str, inputs: list[Description], **params: Any) -> Description:

@@ -1,20 +1,19 @@
-"""Applies the rules that concern a whole row: its scores, its weights and its log-sum-exp."""
+"""Applies the rules that concern a whole row.
+
+The output has one theorem, from its inputs. The log-sum-exp and the gradients chain its parts.
+"""
 
 import math
 from functools import cached_property
 from typing import Any
 
 from pybounds.arithmetic.limits import LAG_BINADES
-from pybounds.arithmetic.outward import LOG_TWO, Outward
+from pybounds.arithmetic.outward import Outward
 from pybounds.arrays.convert import Array
 from pybounds.graph.step import Step
 from pybounds.ops.attention.constants import Constants
 from pybounds.ops.attention.scores import Facts, K, Q
 from pybounds.rules.summation import capped, upper
-
-_LAG = float((LOG_TWO * LAG_BINADES.value).upper)
-_BOOST = 2 ** (LAG_BINADES.value + 1)
-"""A number above the exponential of that lag."""
 
 _COUNTS = ("keys", "terms")
 _SIZES = (*_COUNTS, "magnitude", "operand_sum", "input_error", "mask_size", "mask_slope", "mask_error")
@@ -58,7 +57,8 @@ class Rows:
         self.facts = _shared(step, kernel, sizes)
         self.top_size = self.facts["top_size"]
         acc = kernel.sums.acc
-        self._common = {"u": acc.u, "eta": acc.eta, "inner_u": kernel.inner_u, "lag": _LAG, "boost": _BOOST}
+        self._common = {"u": acc.u, "eta": acc.eta, "inner_u": kernel.inner_u, "binades": LAG_BINADES.value}
+        self._common |= {name: self._bound(name) for name in ("lag", "boost")}
         self._exp = {name: getattr(kernel.exp, name) for name in ("relative", "slope", "absolute")}
 
     def _bound(self, name: str, **variables: Any) -> Array:
@@ -74,30 +74,61 @@ class Rows:
         return self.kernel.machine.carried(self._upper(name))
 
     @cached_property
-    def _capped(self) -> tuple[Array, Array]:
-        """The size and the error of a score before its mask."""
-        kernel, params, terms = self.kernel, self.step.params, self.facts.get("terms", 0)
-        magnitude = self._upper("magnitude")
+    def _measured(self) -> dict[str, Any]:
+        """The variables of `attention_from_inputs` that concern the scores."""
+        kernel, terms = self.kernel, self.facts.get("terms", 0)
         relative, absolute = kernel.products.unchecked_error(self.step, terms)
+        return {
+            "terms": terms,
+            "least_operand": kernel.least_operand,
+            "absolute": kernel.absolute,
+            "scale": self.step.params["scale"],
+            "dot_relative": relative,
+            "dot_absolute": absolute,
+            "dot_size": self._upper("magnitude"),
+            "operand_sum": self._upper("operand_sum"),
+            "dot_error": self._given("input_error"),
+        }
+
+    @cached_property
+    def _product(self) -> tuple[Array, Array]:
+        """The size and the error of a score before its soft cap."""
+        found = self._measured
         error = self._bound(
             "product",
-            terms=terms,
-            least=kernel.least_operand,
-            absolute=kernel.absolute,
-            scale=params["scale"],
-            sum_relative=relative,
-            sum_absolute=absolute,
-            magnitude=magnitude,
-            operand_sum=self._upper("operand_sum"),
-            input_error=self._given("input_error"),
+            least=found["least_operand"],
+            sum_relative=found["dot_relative"],
+            sum_absolute=found["dot_absolute"],
+            magnitude=found["dot_size"],
+            input_error=found["dot_error"],
+            **found,
         )
-        size = (Outward.exact(magnitude) * abs(params["scale"])).upper
-        if not (cap := params["softcap"]):
+        return (Outward.exact(found["dot_size"]) * abs(found["scale"])).upper, error
+
+    @cached_property
+    def _tanh(self) -> dict[str, Any]:
+        """The row of the accuracy table that covers the soft cap's arguments."""
+        cap = self.step.params["softcap"]
+        promised = self.kernel.tanh(sum(self._product) / cap + 1) if cap else None
+        return {"cap": cap or 0} | {f"tanh_{name}": getattr(promised, name, 0) for name in self._exp}
+
+    @cached_property
+    def _capped(self) -> tuple[Array, Array]:
+        """The size and the error of a score before its mask."""
+        size, error = self._product
+        if not (cap := self.step.params["softcap"]):
             return size, error
-        promised = kernel.tanh((size + error) / cap + 1)
-        tanh = {f"tanh_{name}": getattr(promised, name) for name in self._exp}
-        error = self._bound("softcap", absolute=kernel.absolute, cap=cap, size=size, carried=error, **tanh)
+        error = self._bound("softcap", absolute=self.kernel.absolute, size=size, carried=error, **self._tanh)
         return capped(size, cap), error
+
+    @property
+    def _tail(self) -> float:
+        return math.exp(1 - self.kernel.cutoff) if self.step.kernel.underflow else 0
+
+    @property
+    def _log_size(self) -> float:
+        boost: Any = self._common["boost"]
+        return math.log(boost * max(1, self.step.node.inputs[K].shape[-2]))
 
     @cached_property
     def scores(self) -> dict[str, Any]:
@@ -119,20 +150,24 @@ class Rows:
         }
 
     def weights(self, keys: Any, scores: dict[str, Any]) -> dict[str, Any]:
-        tail = math.exp(1 - self.kernel.cutoff) if self.step.kernel.underflow else 0
         return scores | {
             "keys": keys,
             "drift": self._bound(
                 "drift", keys=keys, polynomial=self.kernel.polynomial, **scores, **self._exp
             ),
-            "loss": self._bound("loss", keys=keys, absolute=self.kernel.exp.absolute, tail=tail),
+            "loss": self._bound("loss", keys=keys, absolute=self.kernel.exp.absolute, tail=self._tail),
         }
 
     @cached_property
     def _totals(self) -> dict[str, Any]:
+        return self.weights(self.facts["keys"], self.scores) | self._sums
+
+    @cached_property
+    def _sums(self) -> dict[str, Any]:
         kernel, keys = self.kernel, self.facts["keys"]
         sums = kernel.sums.variables(1, 1)
-        return self.weights(keys, self.scores) | {
+        return {
+            "keys": keys,
             "sum_relative": self._bound("sum_relative", keys=keys, **sums),
             "sum_loss": self._bound("sum_loss", keys=keys, **sums),
             "probability_u": max(rounder.u for rounder in kernel.probabilities),
@@ -149,7 +184,7 @@ class Rows:
             log_relative=kernel.log.relative,
             log_absolute=kernel.log.absolute,
             size=size,
-            log_size=math.log(_BOOST * max(1, self.step.node.inputs[K].shape[-2])),
+            log_size=self._log_size,
             carried=carried,
             inner_u=inner_u,
         )
@@ -170,8 +205,13 @@ class Rows:
         whole = self._logarithm(self.top_size, self._bound("early", whole_error=0, **share))
         return self._bound("early", whole_error=whole, **share)
 
-    def lse_error(self) -> Array:
-        return self._logarithm(self.top_size, self._bound("total", **self._totals), self.kernel.inner_u)
+    def lse_error(self, rest: Array | None = None) -> Array:
+        """With `rest`, the probability of all but the heaviest key, it may come from merges of splits."""
+        error = self._logarithm(self.top_size, self._bound("total", **self._totals), self.kernel.inner_u)
+        if rest is None:
+            return error
+        off = self._bound("merges", **self._row | self._exp, rest=rest)
+        return self._bound("merged_total", off=off, carried=error)
 
     @cached_property
     def _finishing(self) -> dict[str, Any]:
@@ -182,9 +222,35 @@ class Rows:
             "divide_absolute": self.kernel.division.absolute,
         }
 
+    @cached_property
+    def _row(self) -> dict[str, Any]:
+        """The variables of `attention_from_inputs` that a row's elements share."""
+        kernel = self.kernel
+        tables = {"exp": kernel.exp, "log": kernel.log, "divide": kernel.division}
+        return {
+            **kernel.sums.variables(1, 1),
+            **self._measured,
+            **self._tanh,
+            **{f"{of}_{name}": getattr(row, name) for of, row in tables.items() for name in self._exp},
+            **{name: self._given(name) for name in ("mask_slope", "mask_error")},
+            "mask_size": self.facts.get("mask_size", 0),
+            "keys": self.facts["keys"],
+            "top_size": self.top_size,
+            "polynomial": kernel.polynomial,
+            "probability_u": max(rounder.u for rounder in kernel.probabilities),
+            "probability_eta": max(rounder.eta for rounder in kernel.probabilities),
+            "least_weight": kernel.least_weight,
+            "least_value": kernel.least_value,
+            "cutoff": kernel.cutoff,
+            "tail": self._tail,
+            "log_size": self._log_size,
+            "splits": int(not kernel.machine.is_checker),
+            "directed": int(kernel.sums.acc.directed),
+        }
+
     def output_error(self, **values: Any) -> Array:
-        """`values` are `magnitude`, `spread`, `size`, `value_sum` and `value_error`."""
-        return self._bound("online", **self._finishing, **values)
+        """`values` are `magnitude`, `lead`, `rest`, `size`, `value_sum` and `value_error`."""
+        return self._bound("from_inputs", **self._row, **values)
 
     def correction_error(self, **values: Any) -> Array:
         """`values` are `net`, `magnitude`, `size`, `value_sum`, `grad_sum` and `value_error`."""
@@ -192,7 +258,7 @@ class Rows:
 
     def peak(self, value_sum: Array) -> Array:
         """The greatest sum that the kernel may hold."""
-        return self._bound("peak", value_sum=value_sum, **self._totals)
+        return self._bound("peak", value_sum=value_sum, **self._sums)
 
     def probability_error(self, probability: Array, lse_error: Array) -> Array:
         scores = self.scores | {"score_error": self.step.total(self.scores["score_error"], lse_error)}

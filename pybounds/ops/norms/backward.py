@@ -1,7 +1,7 @@
 """Encloses the gradient of either norm for its input. The rules are in Bounds/Norm/Gradient.lean."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pybounds.arithmetic.machine import Machine
@@ -11,7 +11,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.ops.norms.forward import product_size, with_row_specials
-from pybounds.ops.norms.statistics import about_mean, about_zero, nonzeros
+from pybounds.ops.norms.statistics import about_mean, about_zero, bound, nonzeros
 from pybounds.ops.norms.sums import Sums, row_total, sums_on
 from pybounds.rules.expansion import peak, with_overflow
 from pybounds.rules.operands import read_operands
@@ -43,8 +43,8 @@ def enclose_norm_gradient(step: Step, tile: Tile, *, centres: bool = False) -> E
         x.value.shape[-1],
         sums_on(step, step.checker),
     )
-    variables = found.variables(step)
-    scale_rule, scale = step.rule("PyBounds.norm_scale"), found.scale(step)
+    scale_rule = "norm_scale" if step.typical else "layer_norm_scale" if centres else "rms_norm_scale"
+    scale = found.scale(step)
 
     h, h_size = grad.value * weight.value, product_size(step, grad.value, weight.value)
     product_error = _carried(step, abs(grad.value), grad.budget, abs(weight.value), weight.budget)
@@ -59,10 +59,12 @@ def enclose_norm_gradient(step: Step, tile: Tile, *, centres: bool = False) -> E
         h_error, x_error, mean_error = (
             machine.carried(product_error),
             machine.carried(x.budget),
-            found.errors(machine).mean,
+            found.mean_error(machine),
         )
         d_error, h_reach = upper_sum(x_error, mean_error), upper_sum(h_size, h_error)
-        d_reach = upper_sum(abs(x.value), x_error, abs(found.mean), found.checker.mean, mean_error)
+        d_reach = upper_sum(
+            abs(x.value), x_error, abs(found.mean), found.mean_error(step.checker), mean_error
+        )
         dot_error = _total(step, _carried(step, h_size, h_error, d_size, d_error), h)
         known = {"h_error": h_error, "d_error": d_error, "dot_error": dot_error}
         known["dot_reach"] = row_total(step, h_reach, d_reach)
@@ -76,25 +78,27 @@ def enclose_norm_gradient(step: Step, tile: Tile, *, centres: bool = False) -> E
         return (
             known
             | _units(sums_on(step, machine), terms)
-            | {"scale_error": scale_rule.bound(**variables(machine))}
+            | {"scale_error": bound(step, scale_rule, found.variables(machine))}
         )
 
-    reference = errors(step.checker)
+    reference, steps = errors(step.checker), partial(step.proofs.count, "productSteps")
     # The exact sums are within the checker's own error of its sums.
-    own_error = own.sum_error(reference["dot_reach"], count, steps=3)
+    own_error = own.sum_error(reference["dot_reach"], count, steps=steps(factors=3, differences=1))
     sizes = {
         "h_size": h_size,
         "d_size": d_size,
         "dot_size": upper_sum(abs(dot), own_error, reference["dot_error"]),
     }
     if centres:
-        sizes["sum_size"] = upper_sum(abs(total), own.sum_error(reference["sum_reach"], count, steps=1))
+        sizes["sum_size"] = upper_sum(
+            abs(total), own.sum_error(reference["sum_reach"], count, steps=steps(factors=2, differences=0))
+        )
     peaks = {
-        "x_peak": upper_sum(found.peak, found.kernel.mean),
+        "x_peak": upper_sum(found.peak, found.mean_error(step.kernel)),
         "w_peak": peak(step, weight),
         "g_peak": peak(step, grad),
     }
-    scale_size = variables(step.kernel)["scale"]
+    scale_size = found.variables(step.kernel)["scale"]
     budget = step.budget(str(step.primitive.theorem), errors, **sizes, **peaks, count=count, scale=scale_size)
     # The greatest partial product: a kernel may cube the scale, and multiply the mean in twice.
     factors = [each.clip(1, None) for each in (scale, *peaks.values())]

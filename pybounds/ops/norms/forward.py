@@ -54,7 +54,6 @@ def _finished(
 def enclose_rms_norm(step: Step, tile: Tile) -> Enclosure:
     x, weight = operands = read_operands(step, tile)
     found = about_zero(step, x)
-    variables = found.variables(step)
     product, scale = x.value * weight.value, found.scale(step)
     carried: Array = 0.0
     if not (x.exact and weight.exact):
@@ -63,8 +62,8 @@ def enclose_rms_norm(step: Step, tile: Tile) -> Enclosure:
     short = all(each.dtype in ("float32", "float16", "bfloat16") for each in step.node.inputs[:2])
     size = abs(product) if short else product_size(step, x.value, weight.value)
     budget = step.budget(
-        "PyBounds.rms_norm",
-        lambda machine: variables(machine) | {"carried": machine.carried(carried)},
+        "PyBounds.rms_norm" if step.typical else "PyBounds.rms_norm_from_inputs",
+        lambda machine: found.variables(machine) | {"carried": machine.carried(carried)},
         size=upper_sum(size, carried),
         x_peak=found.peak,
         w_peak=peak(step, weight),
@@ -80,21 +79,18 @@ def product_size(step: Step, x: Array, y: Array) -> Array:
 def enclose_layer_norm(step: Step, tile: Tile) -> Enclosure:
     x, weight, bias = operands = read_operands(step, tile)
     found = about_mean(step, x)
-    variables = found.variables(step)
     named, scale = dict(zip("xwb", operands, strict=True)), found.scale(step)
 
     def errors(machine: Machine) -> dict[str, Any]:
         carried = {f"{name}_error": machine.carried(each.budget) for name, each in named.items()}
-        return variables(machine) | carried | {"mean_error": found.errors(machine).mean}
+        return found.variables(machine) | carried
 
     budget = step.budget(
-        "PyBounds.layer_norm",
+        "PyBounds.layer_norm" if step.typical else "PyBounds.layer_norm_from_inputs",
         errors,
         **{f"{name}_size": abs(named[name].value) for name in "wb"},
         **{f"{name}_peak": peak(step, named[name]) for name in "wb"},
-        x_peak=found.peak,
         centred=found.sizes,
-        mean_size=upper_sum(abs(found.mean), found.checker.mean),
     )
     value = found.centred * scale * weight.value + bias.value
     return _finished(step, Enclosure(value, budget), operands, found, scale)

@@ -1,7 +1,8 @@
-"""A row's mean and scale, and how far a kernel's may be from them. Each is an array with one entry a row."""
+"""Measures a row for the theorems of Bounds/Norm/Rms.lean and Layer.lean. Each array has one entry a row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from pybounds.arithmetic.machine import Machine
@@ -10,29 +11,12 @@ from pybounds.arrays.convert import Array
 from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
-from pybounds.ops.norms.sums import Sums, row_total, sums_on
+from pybounds.ops.norms.sums import row_total, sums_on
 from pybounds.rules import typical
 from pybounds.rules.expansion import largest_inner
 from pybounds.rules.summation import Count, upper
 
-_INCREMENT = 5
-"""The roundings in Welford's increment, (m' - m)² · n · share, beside its division."""
-
-
-@dataclass(frozen=True)
-class Errors:
-    """How far one machine's statistics may be from the exact ones."""
-
-    below: Array
-    above: Array
-    mean: Array = 0.0
-
-    def typical(self, step: Step, x: Array, centred: Array) -> "Errors":
-        """The same; for an estimate, their typical share."""
-        if not step.typical:
-            return self
-        share = typical.share(step, x.shape[-1], x, centred**2)
-        return Errors(self.below * share, self.above * share, self.mean * share)
+Variables = Callable[[Machine], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -44,35 +28,16 @@ class Statistics:
     """The checker's sum of squares."""
     peak: Array
     """At least each magnitude that the kernel holds."""
-    kernel: Errors
-    checker: Errors
+    variables: Variables
+    """Those of the theorems that concern the whole row."""
     overflow: Array
     """Where the kernel's statistics may overflow, after which it can give any number."""
+    mean_error: Callable[[Machine], Array] = lambda machine: 0.0
     sizes: Array | None = None
     """At least each element's distance from the exact mean, where one was subtracted."""
 
     def scale(self, step: Step) -> Array:
         return 1 / step.xp.sqrt(self.total / self.centred.shape[-1] + step.params["eps"])
-
-    def errors(self, machine: Machine) -> Errors:
-        return self.checker if machine.is_checker else self.kernel
-
-    def variables(self, step: Step) -> Callable[[Machine], dict[str, Any]]:
-        """Those of `norm_scale`, for either machine."""
-        count, eps = self.centred.shape[-1], step.params["eps"]
-        least = ((Outward.exact(self.total) - self.checker.above) / count + eps).lower
-        shared = {
-            "count": count,
-            "eps": eps,
-            "least": least,
-            "scale": (Outward.exact(1.0) / Outward.exact(least).sqrt()).upper,
-        }
-
-        def of(machine: Machine) -> dict[str, Any]:
-            sums, errors = sums_on(step, machine), self.errors(machine)
-            return shared | sums.units | {"root": sums.root, "below": errors.below, "above": errors.above}
-
-        return of
 
 
 def nonzeros(step: Step, x: Enclosure) -> Count:
@@ -83,15 +48,47 @@ def nonzeros(step: Step, x: Enclosure) -> Count:
     return step.xp.astype(step.xp.count_nonzero(live, axis=-1, keepdims=True), step.xp.float64)
 
 
-def _carried(step: Step, name: str, sizes: Array, x: Enclosure) -> Array:
+def bound(step: Step, name: str, variables: dict[str, Any]) -> Array:
+    rule = step.rule(f"PyBounds.{name}")
+    return rule.bound(**rule.taken(variables))
+
+
+def _moved(step: Step, sizes: Array, x: Enclosure) -> dict[str, Array]:
+    """What the errors in a row add up to: alone, times `sizes`, and squared."""
+    if x.exact:
+        return {"moved": 0, "first": 0, "second": 0}
     errors = step.xp.broadcast_to(step.array(x.budget), x.value.shape)
-    first, second = row_total(step, sizes, errors), row_total(step, errors, errors)
-    return step.rule(f"PyBounds.{name}_carry").bound(first=first, second=second)
+    factors = {"moved": None, "first": sizes, "second": errors}
+    return {name: row_total(step, errors, factor) for name, factor in factors.items()}
 
 
-def _steps(step: Step, term: str) -> int:
-    """The roundings in one term of a sum of squares, from Bounds/Norm/Terms.lean."""
-    return int(step.rule(f"PyBounds.{term}_steps").bound())
+def _shared(step: Step, machine: Machine, count: int, terms: Count) -> dict[str, Any]:
+    sums = sums_on(step, machine)
+    return sums.units | sums.adding(terms) | {"root": sums.root, "count": count, "terms": terms}
+
+
+def _with_scale(step: Step, row: Variables, total: Array, excess: Array, count: int) -> Variables:
+    """Adds bounds on the exact radicand and scale. The checker's `total` is at most `excess` too great."""
+    eps = step.params["eps"]
+    least = ((Outward.exact(total) - excess) / count + eps).lower
+    scale = (Outward.exact(1.0) / Outward.exact(least).sqrt()).upper
+    return lambda machine: row(machine) | {"eps": eps, "least": least, "scale": scale}
+
+
+def _estimated(step: Step, found: Statistics, x: Array, own: Array, error: Array) -> Statistics:
+    """For an estimate, the theorem of a norm's last step takes a typical share of the statistics' errors."""
+    if not step.typical:
+        return found
+    share = typical.share(step, x.shape[-1], x, found.centred**2)
+
+    def mean_error(machine: Machine) -> Array:
+        return found.mean_error(machine) * (1 if machine.is_checker else share)
+
+    def variables(machine: Machine) -> dict[str, Any]:
+        off = own if machine.is_checker else error * share
+        return found.variables(machine) | {"below": off, "above": off, "mean_error": mean_error(machine)}
+
+    return replace(found, variables=variables, mean_error=mean_error)
 
 
 def _largest(step: Step) -> float:
@@ -100,48 +97,43 @@ def _largest(step: Step) -> float:
 
 def about_zero(step: Step, x: Enclosure) -> Statistics:
     """The statistics of `rms_norm`."""
-    xp, count = step.xp, x.value.shape[-1]
-    total = xp.vecdot(x.value, x.value)[..., None]
-    squares, steps = upper(step, total, count), _steps(step, "square")
-    own = sums_on(step, step.checker).sum_error(squares, count, steps=steps)
-    carried = 0.0 if x.exact else _carried(step, "squares", abs(x.value), x)
-    held = upper_sum(squares, carried)
-    error = upper_sum(sums_on(step, step.kernel).sum_error(held, nonzeros(step, x), steps=steps), carried)
-    overflow = held + error + step.params["eps"] >= _largest(step)
-    peak = Outward.exact(held).sqrt().upper
-    errors = Errors(error, error).typical(step, x.value, x.value)
-    return Statistics(x.value, 0.0, total, peak, errors, Errors(own, own), overflow)
+    count, total = x.value.shape[-1], step.xp.vecdot(x.value, x.value)[..., None]
+    squares, moved = upper(step, total, count), _moved(step, abs(x.value) if not x.exact else None, x)
+
+    @cache
+    def row(machine: Machine) -> dict[str, Any]:
+        shared = _shared(step, machine, count, count if machine.is_checker else nonzeros(step, x))
+        return shared | {"squares": squares} | {name: machine.carried(each) for name, each in moved.items()}
+
+    own, error = (bound(step, "rms_norm_squares", row(machine)) for machine in (step.checker, step.kernel))
+    held = Outward.exact(squares) + error
+    overflow = held.upper + step.params["eps"] >= _largest(step)
+    found = Statistics(
+        x.value, 0.0, total, held.sqrt().upper, _with_scale(step, row, total, own, count), overflow
+    )
+    return _estimated(step, found, x.value, own, error)
 
 
-def _two_pass(sums: Sums, squares: Array, mean_error: Array, count: int) -> Errors:
-    excess = sums.step.rule("PyBounds.two_pass_above").bound(count=count, mean_error=mean_error)
-    steps = _steps(sums.step, "deviation")
-    below = sums.shortfall(squares, 0, count, steps=steps)
-    above = upper_sum(excess, sums.sum_error(upper_sum(squares, excess), count, steps=steps))
-    return Errors(below, above, mean_error)
-
-
-def _welford(step: Step, count: int, squares: Array, **row: Array) -> Errors:
-    sums = sums_on(step, step.kernel, inner=False)
-    shared = {name: sums.units[name] for name in ("u", "division", "floor")} | {"count": count}
-    if not step.rule("PyBounds.welford_mean").holds(**shared):
+def _method(step: Step, machine: Machine, count: int) -> dict[str, Any]:
+    """The constants of the ways in which `machine` may find the variance."""
+    sums, plain = sums_on(step, machine), sums_on(step, machine, inner=False).units
+    welford, partials = step.params["variance"] == "any" and not machine.is_checker, sums.summation.partials
+    if welford and not step.proofs.rule("PyBounds.welford_mean").holds(
+        count=count, **{name: plain[name] for name in ("u", "division", "floor")}
+    ):
         raise Refusal(
             f"layer_norm: Welford's method has no bound for {count} elements in {step.arithmetic.acc.name}. "
             "If the kernel takes the mean first and the deviations after, say variance='two_pass'."
         )
-    deviation = (Outward.exact(squares) / count).sqrt().upper
-    below, above = (
-        step.rule(f"PyBounds.welford_{side}").bound(deviation=deviation, **shared, **row)
-        for side in ("below", "above")
-    )
-    # Blocks of two or more add a merge to their own terms, and a count can amplify an underflow.
-    terms = count + count // 2
-    cost = {"steps": _INCREMENT, "division": shared["division"], "floor": shared["floor"] * count}
-    return Errors(
-        sums.shortfall(squares, below, terms, **cost),
-        upper_sum(above, sums.sum_error(upper_sum(squares, above), terms, **cost)),
-        step.rule("PyBounds.welford_mean").bound(total=row["total"], **shared),
-    )
+    increments = step.proofs.count("incrementCount", count=count) if welford else count
+    costs = {"square": sums.adding(count), "increment": sums.adding(increments)}
+    return {
+        "welford": int(welford),
+        "welford_floor": max(plain["floor"], partials.eta / partials.u if partials else 0),
+        "partial_u": partials.u if partials else 0,
+        "passes": sums.summation.passes,
+        **{name.replace("sum", of): value for of, cost in costs.items() for name, value in cost.items()},
+    }
 
 
 def about_mean(step: Step, x: Enclosure) -> Statistics:
@@ -152,44 +144,55 @@ def about_mean(step: Step, x: Enclosure) -> Statistics:
     distances, total = abs(centred), xp.vecdot(centred, centred)[..., None]
     # The squares are least about the exact mean, so these are no less. Each factor was rounded once.
     squares = (Outward.exact(upper(step, total, count)) * Outward.rounded(1.0) * Outward.rounded(1.0)).upper
-    own = sums_on(step, step.checker)
-    own_mean = own.mean_error(own.average_error(mass, terms, count), (Outward.exact(mass) / count).upper)
-    own_errors, sizes = (
-        _two_pass(own, squares, own_mean, count),
-        (Outward.rounded(distances) + own_mean).upper,
-    )
 
-    moved = carried = shift = slack = 0.0
-    if not x.exact:
-        errors = xp.broadcast_to(step.array(x.budget), x.value.shape)
-        moved, slack = row_total(step, errors), xp.max(errors, axis=-1, keepdims=True)
-        shift = step.rule("PyBounds.mean_carry").bound(total=moved, count=count)
-        carried = _carried(step, "deviations", sizes, x)
+    @cache
+    def constants(machine: Machine) -> dict[str, Any]:
+        method = machine.once("norm method", lambda: _method(step, machine, count))
+        return _shared(step, machine, count, terms) | method | {"mass": mass}
+
+    coarse = {"moved": 0, "mean_size": (Outward.exact(mass) / count).upper}
+    own_mean = bound(step, "layer_norm_mean", constants(step.checker) | coarse)
+    sizes = (Outward.rounded(distances) + own_mean).upper
+    moved = _moved(step, sizes, x)
+    slack = (
+        0.0
+        if x.exact
+        else xp.max(xp.broadcast_to(step.array(x.budget), x.value.shape), axis=-1, keepdims=True)
+    )
     low, high = xp.min(x.value, axis=-1, keepdims=True), xp.max(x.value, axis=-1, keepdims=True)
-    held, held_mass, peak = (
-        upper_sum(squares, carried),
-        upper_sum(mass, moved),
-        upper_sum(xp.maximum(-low, high), slack),
-    )
 
-    sums, welford = sums_on(step, step.kernel), Errors(0.0, 0.0)
-    if step.params["variance"] == "any":
-        # The distances from the mean or from an end, which suits a constant row with outliers.
+    @cache
+    def spread() -> Array:
+        """The distances from the mean or from an end, which suits a constant row with outliers."""
         end = (Outward.rounded(xp.minimum(abs(mean - low), abs(high - mean))) + own_mean).upper
-        spread = (Outward.rounded(xp.minimum(row_total(step, distances), count * end)) + moved).upper
-        welford = _welford(step, count, held, total=held_mass, peak=peak, spread=spread)
-    average = _worse(step, sums.average_error(held_mass, terms, count), welford.mean)
-    found = _two_pass(sums, held, sums.mean_error(average, upper_sum(abs(mean), own_mean, shift)), count)
-    below, above = _worse(step, found.below, welford.below), _worse(step, found.above, welford.above)
+        return (Outward.rounded(xp.minimum(row_total(step, distances), count * end)) + moved["moved"]).upper
 
-    overflow = xp.maximum(held + found.above + step.params["eps"], held_mass) >= _largest(step)
-    if step.params["variance"] == "any":
-        overflow |= count * (high - low + 2 * (slack + found.mean)) ** 2 >= step.arithmetic.acc.max_finite
-    errors = Errors(upper_sum(below, carried), upper_sum(above, carried), upper_sum(found.mean, shift))
-    return Statistics(
-        centred, mean, total, peak, errors.typical(step, x.value, centred), own_errors, overflow, sizes
+    # This guess needs no trust: the theorem gives no bound unless it is large enough.
+    deviation = xp.sqrt((squares + 2 * moved["first"] + moved["second"]) / count) * (1 + 2.0**-40) + 1e-150
+    peak = upper_sum(xp.maximum(-low, high), slack)
+    measures = {"squares": squares, "deviation": deviation, "x_peak": peak, "spread": spread}
+    measures["mean_size"] = upper_sum(abs(mean), own_mean)
+
+    def row(machine: Machine) -> dict[str, Any]:
+        return constants(machine) | measures | {name: machine.carried(each) for name, each in moved.items()}
+
+    @cache
+    def mean_error(machine: Machine) -> Array:
+        return own_mean if machine.is_checker else bound(step, "layer_norm_mean", row(machine))
+
+    own, excess = (
+        bound(step, "layer_norm_deviations", row(machine)) for machine in (step.checker, step.kernel)
     )
-
-
-def _worse(step: Step, first: Array, second: Array) -> Array:
-    return step.xp.maximum(step.array(first), step.array(second))
+    # Where the kernel's sum has no bound, neither has the result, so it needs no excuse.
+    held = squares + xp.where(xp.isfinite(step.array(excess)), step.array(excess), 0.0) + step.params["eps"]
+    overflow = xp.maximum(held, mass + moved["moved"]) >= _largest(step)
+    if step.params["variance"] == "any":
+        gap = {
+            "range": Outward.rounded(high - low).upper,
+            "off": upper_sum(slack, mean_error(step.kernel)),
+            "count": count,
+        }
+        overflow |= bound(step, "increment_range", gap) >= step.arithmetic.acc.max_finite
+    variables = _with_scale(step, row, total, own, count)
+    found = Statistics(centred, mean, total, peak, variables, overflow, mean_error, sizes)
+    return _estimated(step, found, x.value, own, excess)

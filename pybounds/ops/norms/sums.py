@@ -1,4 +1,4 @@
-"""The errors of a norm's sums and of its mean, on either machine."""
+"""The constants of a norm's sums, on either machine."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -35,20 +35,6 @@ class Sums:
         """Of a sum of squares of at most `total`. `cost` has the `steps` of each, and any other units."""
         variables = self.units | {"division": 0} | cost | self.adding(terms)
         return self.step.rule("PyBounds.norm_sum").bound(total=total, count=terms, **variables)
-
-    def shortfall(self, total: Array, short: Array, terms: Count, **cost: Any) -> Array:
-        """How far that sum may be below the exact one, if its terms total up to `short` less."""
-        variables = self.units | {"division": 0} | cost | self.adding(terms)
-        return self.step.rule("PyBounds.norm_sum_below").bound(
-            total=total, short=short, count=terms, **variables
-        )
-
-    def average_error(self, mass: Array, terms: Count, count: int) -> Array:
-        rule = self.step.rule("PyBounds.norm_average")
-        return rule.bound(total=mass, count=count, **self.adding(terms))
-
-    def mean_error(self, carried: Array, magnitude: Array) -> Array:
-        return self.step.rule("PyBounds.norm_mean").bound(carried=carried, magnitude=magnitude, **self.units)
 
 
 def sums_on(step: Step, machine: Machine, *, inner: bool = True) -> Sums:

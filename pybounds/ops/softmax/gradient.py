@@ -6,6 +6,7 @@ from pybounds.ops.casts import cast, intermediate
 from pybounds.ops.selection.spec import where
 from pybounds.ops.softmax.cross_entropy import factor, labels
 from pybounds.ops.softmax.spec import recovered
+from pybounds.proofs.store import load
 
 
 def _narrow(back: Backward, x: Description) -> Description:
@@ -39,15 +40,15 @@ def logsumexp_gradient(back: Backward) -> Gradients:
 def cross_entropy_gradient(back: Backward) -> Gradients:
     (logits, target), axis, smoothing = back.inputs, back.params["axis"], back.params["label_smoothing"]
     column = [1 if at == axis else size for at, size in enumerate(logits.shape)]
-    ignored = back.params["ignore_index"]
+    ignored, scaling = back.params["ignore_index"], load().count("scalingRoundings")
     counted = (target == target if ignored is None else target != ignored).reshape(column)
     scale = back.grad.reshape(column) if back.params["reduction"] == "none" else back.grad
-    scale = factor(scale / counted.sum(), 2) if back.params["reduction"] == "mean" else factor(scale, 0)
+    scale = factor(scale / counted.sum(), scaling) if back.params["reduction"] == "mean" else factor(scale, 0)
     if smoothing:
-        hit = factor(scale * (1 - smoothing), 1)
-        spread = factor(scale * (smoothing / logits.shape[axis]), 2)
+        hit = factor(scale * (1 - smoothing), load().count("complementRoundings"))
+        spread = factor(scale * (smoothing / logits.shape[axis]), scaling)
         wanted = intermediate(where(labels(back.node), hit, 0.0) + spread)
-        scale = factor(hit + spread * logits.shape[axis], 2)
+        scale = factor(hit + spread * logits.shape[axis], scaling)
     else:
         wanted = where(labels(back.node), scale, 0.0)
     # The probability stays in `acc` unless `intermediates` is declared, whatever the loss is stored in:

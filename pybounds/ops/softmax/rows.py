@@ -22,6 +22,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.rules import typical
+from pybounds.rules.expansion import safe_size
 from pybounds.rules.operands import as_read
 from pybounds.rules.specials import choose, exactly, may_overflow, overflowing, unknown
 from pybounds.rules.summation import Summation, capped, most, upper
@@ -102,7 +103,8 @@ class Rows:
 
         # After a promotion, additions go on that a declared depth does not count.
         if arithmetic.depth and not arithmetic.promote_every:
-            additions, rescalings = capped(others, arithmetic.depth), capped(others, arithmetic.depth + 1)
+            most = self.step.proofs.count("rescalingsAtDepth", depth=arithmetic.depth)
+            additions, rescalings = capped(others, arithmetic.depth), capped(others, most)
         else:
             additions, rescalings = others, capped(others, self._most_rescalings())
         if self.step.typical:
@@ -260,13 +262,15 @@ class Rows:
             return (self.reference if machine.is_checker else self.kernel) | more(machine)
 
         budget = self.step.budget(theorem, variables, **shared)
-        if 2 * self.length <= self._narrowest.format.max_finite:
+        if self.length <= safe_size(self.step, self._narrowest.format.max_finite):
             return budget
         # A total that overflows gives finite results too, so nothing is known. Before its last shift, a
         # subtotal may be as large as the count.
         arithmetic = self.step.arithmetic
         running = min(format.max_finite for format in (arithmetic.acc, arithmetic.partials) if format)
-        overflows = (2 * self.total > self._narrowest.format.max_finite) | (2 * self.count > running)
+        overflows = (self.total > safe_size(self.step, self._narrowest.format.max_finite)) | (
+            self.count > safe_size(self.step, running)
+        )
         return choose(self.step, overflows, math.inf, budget)
 
     @cached_property
@@ -278,7 +282,7 @@ class Rows:
     def logarithm(self, value: Array, budget: Array, *, terms: int = 1) -> Enclosure:
         """A result formed from `terms` logits or log-probabilities, whose sum may overflow."""
         size_limit = terms * (abs(self.top) + self.spread + self.log_total)
-        if self.xp.all(2 * size_limit <= self._narrowest.format.max_finite):
+        if self.xp.all(size_limit <= safe_size(self.step, self._narrowest.format.max_finite)):
             return Enclosure(value, budget)
         size = size_limit if terms > 1 else value
         return Enclosure(value, budget, overflowing(self.step, self._narrowest, size, budget))

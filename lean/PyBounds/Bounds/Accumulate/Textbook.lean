@@ -92,27 +92,28 @@ most `γₙ (Σ|a||b| + |bias|)`, plus the underflow of its `2n − 1` steps. -/
         (1 + growth r.u (h + 1)) * ((2 * dotLength ks bias - 1 : Nat) * r.η) :=
   dot_growth kernel (growth_mono (Std.le_of_lt r.u_pos) (Std.le_refl _) (by simp only [capped, Option.elim]; omega))
 
-/-- A dot product of `n` nonzero terms meets so many roundings to `f` that `γ` does not exist. -/
+/-- The policy K1b. A dot product of `n` nonzero terms meets so many roundings to `f` that `γ` does not exist. The bound
+`(1 + u)ⁿ - 1` still holds there, but it exceeds the terms themselves, so the checker refuses to use it. -/
 def Vacuous (f : Format) (n : Nat) : Prop :=
   (1 : Rat) ≤ (Summation.roundings { acc := { format := f } } 1 n : Nat) * Rounder.u { format := f }
 
 instance (f : Format) (n : Nat) : Decidable (Vacuous f n) := by unfold Vacuous; infer_instance
 
-/-- **K1b.** A float16 accumulator has no bound at K = 4096. -/
+/-- **K1b.** By policy, a float16 accumulator is refused at K = 4096. A bound exists there, but would admit almost anything. -/
 @[fact "EM-DOT"] theorem f16_acc_k4096_vacuous : Vacuous .float16 4096 := by decide +kernel
 
-/-- **K1b.** It has one at 2047 roundings, and none at 2048. -/
+/-- **K1b.** The policy admits a float16 accumulator at 2047 roundings, and refuses it at 2048. -/
 @[fact "EM-DOT"] theorem f16_acc_limit : ¬ Vacuous .float16 2047 ∧ Vacuous .float16 2048 := by decide +kernel
 
-/-- **K1b.** A bfloat16 accumulator has no bound at K = 256. -/
+/-- **K1b.** By policy, a bfloat16 accumulator is refused at K = 256. -/
 @[fact "EM-DOT"] theorem bf16_acc_k256_vacuous : Vacuous .bfloat16 256 := by decide +kernel
 
-/-- **K1b.** A float32 accumulator has a bound at K = 2²⁰, where γ = 1/15. -/
+/-- **K1b.** The policy admits a float32 accumulator at K = 2²⁰, where γ = 1/15. -/
 @[fact "EM-DOT"] theorem f32_acc_k2p20_ok :
     ¬ Vacuous .float32 (2 ^ 20) ∧ gamma (Rounder.u { format := .float32 }) (2 ^ 20) = (1 / 15 : Rat) := by
   decide +kernel
 
-/-- **K1b.** At K = 4096, only float32 and float64 accumulators have a bound. -/
+/-- **K1b.** At K = 4096, the policy admits only float32 and float64 accumulators. -/
 @[fact "EM-DOT"] theorem f32_needed_for_4096 :
     ∀ f ∈ Format.all, ¬ Vacuous f 4096 ↔ f.name = "float32" ∨ f.name = "float64" := by decide +kernel
 

@@ -1,4 +1,6 @@
 import PyBounds.Bounds.Accumulate.Error
+import PyBounds.Lemmas.Function
+import PyBounds.Lemmas.Sequential
 import PyBounds.Model.Declared
 /-! A profile may have several matrix units that could take the same operands. The checker judges by one that is merged
 from them, and this is sound: the merged unit admits every sum that any of them gives. -/

@@ -1,5 +1,5 @@
 import PyBounds.Foundation.Growth
-import PyBounds.Model.Accumulate
+import PyBounds.Lemmas.Accumulate
 /-! The formulas of the bound on a sum, and what each of their variables means.
 
 A sum of `n` nonzero terms errs by at most `relative * magnitude + absolute`. Both depend only on the

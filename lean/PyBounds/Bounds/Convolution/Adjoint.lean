@@ -1,5 +1,5 @@
 import PyBounds.Export.Attributes
-import PyBounds.Model.Convolution
+import PyBounds.Lemmas.Convolution
 /-! The gradients in `Model/Convolution.lean` are the gradients of `conv2d`.
 
 Weigh the outputs by `grad` and add them. The total is affine in each of the input, the weight and the

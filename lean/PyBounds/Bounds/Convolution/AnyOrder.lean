@@ -1,5 +1,5 @@
 import PyBounds.Bounds.Dot
-import PyBounds.Model.Convolution
+import PyBounds.Lemmas.Convolution
 /-! Convolution and its gradients in any order, as cuDNN and oneDNN compute them.
 
 Each element of the output, or of the gradient for the input or the weight, is one dot product, so

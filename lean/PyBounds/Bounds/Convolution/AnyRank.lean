@@ -1,4 +1,5 @@
 import PyBounds.Bounds.Dot
+import PyBounds.Lemmas.Convolution
 import PyBounds.Model.ConvolutionNd
 /-! Convolution in three dimensions, or any other number, and its gradients. Each element is one dot product. -/
 namespace PyBounds

@@ -1,5 +1,5 @@
 import PyBounds.Float.NF
-import PyBounds.Model.Convolution
+import PyBounds.Lemmas.Convolution
 /-! Convolution and its gradients in NF: a kernel that rounds each product and adds in order.
 
 Each `…Point` runs that kernel for one element, on operands that carry budgets. Each `…PointBound` is

@@ -1,3 +1,4 @@
+import PyBounds.Lemmas.Function
 import PyBounds.Model.Accuracy
 /-! From a vendor's ulps to the `relative`, `slope` and `absolute` errors that other rules take.
 

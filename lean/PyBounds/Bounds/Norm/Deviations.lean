@@ -1,4 +1,5 @@
 import PyBounds.Bounds.Expansion
+import PyBounds.Lemmas.Accumulate
 import PyBounds.Model.Moments
 /-! Means and squared deviations in exact arithmetic: how they split, and how they move with the row. -/
 namespace PyBounds

@@ -29,6 +29,25 @@ variable {K : Type} [OField K]
     (radicandShare u v division floor least below above above count)) (rootCost u v division root)
 
 end Formulas
+
+/-- What the norms' rules need of the constants of an arithmetic. -/
+structure NormUnits (u v division root floor : Real) : Prop where
+  u_nonneg : 0 ≤ u
+  v_nonneg : 0 ≤ v
+  division_nonneg : 0 ≤ division
+  floor_nonneg : 0 ≤ floor
+  floor_le_one : floor ≤ 1
+  root_small : compound root v < 1
+
+/-- The kernel's radicand, whose sum may be `below` or `above` the exact one, is sure to be positive. -/
+structure Radicand (u v division floor eps least below above : Real) (count : Nat) : Prop where
+  below_nonneg : 0 ≤ below
+  above_nonneg : 0 ≤ above
+  eps_nonneg : 0 ≤ eps
+  least_pos : 0 < least
+  count_pos : 0 < count
+  positive : radicandShare u v division floor least below above below count < 1
+
 variable {u v division root floor least below above eps total squares t R r low high : Real} {count : Nat}
 
 private theorem rsqrt_between (hR : 0 < R) (l0 : 0 ≤ low) (small : low < 1) (h0 : 0 ≤ high)
@@ -125,17 +144,17 @@ private theorem radicand_near {cost : Real} (h : Computes floor cost (.of total 
 theorem Normalises.approximates (kernel : Normalises u v division root floor count eps total r)
     (hbelow : squares - total ≤ below) (habove : total - squares ≤ above) (hleast : least ≤ squares / count + eps)
     (s0 : 0 ≤ squares)
-    (signs : 0 ≤ u ∧ 0 ≤ v ∧ 0 ≤ division ∧ 0 ≤ below ∧ 0 ≤ above ∧ 0 ≤ eps ∧ 0 < least ∧ 0 < count ∧ 0 ≤ floor)
-    (small : floor ≤ 1 ∧ compound root v < 1 ∧ radicandShare u v division floor least below above below count < 1) :
+    (units : NormUnits u v division root floor) (radicand : Radicand u v division floor eps least below above count) :
     Approximates (scaleError u v division root floor least below above count) 0 (rsqrt (squares / count + eps)) r := by
+  obtain ⟨hu, hv, hd, low, high, gentle⟩ := units
+  obtain ⟨b0, a0, e0, l0, some, small⟩ := radicand
   obtain ⟨t, radicand, inverse⟩ := kernel
-  obtain ⟨hu, hv, hd, b0, a0, e0, l0, some, low⟩ := signs
-  obtain ⟨r0, down, up⟩ := radicand_near radicand hbelow habove hleast s0 b0 a0 e0 l0 some low small.1
+  obtain ⟨r0, down, up⟩ := radicand_near radicand hbelow habove hleast s0 b0 a0 e0 l0 some low high
   have share {side : Real} (h : 0 ≤ side) : 0 ≤ radicandShare u v division floor least below above side count := by
     have := div_nonneg h (mul_nonneg (natCast_nonneg count) (le_of_lt l0))
-    unfold radicandShare; clear down up small hleast; generalize side / _ = a, radicandRounding (K := Real) .. = b at *; grind
-  obtain ⟨t0, near⟩ := rsqrt_between (lt_of_lt_of_le l0 hleast) (share b0) small.2.2 (share a0) down up
-  exact (near.trans (inverse.approximates t0 hu hv hd small.2.1)).mono (le_refl _) (by clear down up small hleast share; grind)
+    unfold radicandShare; clear down up small gentle hleast; generalize side / _ = a, radicandRounding (K := Real) .. = b at *; grind
+  obtain ⟨t0, near⟩ := rsqrt_between (lt_of_lt_of_le l0 hleast) (share b0) small (share a0) down up
+  exact (near.trans (inverse.approximates t0 hu hv hd gentle)).mono (le_refl _) (by clear down up small gentle hleast share; grind)
 
 /-- A correctly rounded reciprocal square root meets the model, wherever it does not underflow. -/
 @[witness InvertsRoot] theorem inverts_root_rounded {rounder : Rounder} (h : rounder.Rounds (rsqrt t) r)

@@ -4,7 +4,7 @@ import PyBounds.Bounds.Norm.Deviations
 namespace PyBounds
 open Std
 variable {K : Type} [OField K] {ι : Type} {ks : List ι} {x x' e size : ι → K} {count steps : Nat}
-  {u v division floor total carried : K}
+  {u v division floor passing total carried : K}
 
 /-- A mean, from a quotient that is off by `carried`. The sum and the mean may each be rounded. -/
 @[rule "EM-NORM"] theorem norm_mean {quotient mean exact magnitude : K}
@@ -127,14 +127,14 @@ falls short by the error for `squares`, however much greater the terms are. -/
 
 /-- A pairwise merge with real rounding meets the model, however the row is split. -/
 @[witness Welford] theorem welford_by_merges [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
-    {ls : List ι} {left right s t : K} (l : Welford r.u 0 floor x ks left s) (h : Welford r.u 0 floor x ls right t) :
-    ∃ squares, Welford r.u 0 floor x (ks ++ ls)
+    {ls : List ι} {left right s t : K} (l : Welford r.u 0 floor passing x ks left s) (h : Welford r.u 0 floor passing x ls right t) :
+    ∃ squares, Welford r.u 0 floor passing x (ks ++ ls)
       (r.fl (left + r.fl ((right - left) * (ls.length / (ks.length + ls.length))))) squares :=
   ⟨_, .merge l h (blends_by_shift r hfloor low ..)⟩
 
 /-- So there is a computation for any row that is not empty. -/
 @[witness Welford] theorem welford_exists [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
-    (k : ι) (ks : List ι) : ∃ mean squares, Welford r.u 0 floor x (k :: ks) mean squares := by
+    (k : ι) (ks : List ι) : ∃ mean squares, Welford r.u 0 floor passing x (k :: ks) mean squares := by
   induction ks generalizing k with
   | nil => exact ⟨_, _, .single k⟩
   | cons next rest ih =>

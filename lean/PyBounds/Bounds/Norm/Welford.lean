@@ -242,11 +242,12 @@ private theorem Sound.reorder (h : Sound g floor x ls mean squares) (perm : ls.P
   simp only [mass, meanOver_perm perm, deviations_perm perm, sumOver_perm perm, perm.length_eq, perm.mem_iff] at *
   exact ⟨fun e => ne (e ▸ perm).eq_nil, error, one, C, ⟨spread, square⟩, bounds⟩
 
-private theorem sound (c : Setting u division floor g N) (h : Welford u division floor x ks mean squares) (fits : ks.length ≤ N) :
+private theorem sound (c : Setting u division floor g N) (h : Welford u division floor 0 x ks mean squares) (fits : ks.length ≤ N) :
     Sound g floor x ks mean squares := by
   induction h with
   | single k => exact .single c k
   | block two sum divide =>
+    rw [show ∀ a : K, compound a 0 = a by intro; grind only [compound]] at sum
     exact .block c two fits (le_trans sum (mul_le_mul_left (sumOver_le_sumOver fun k _ => by
       have := c.floor_nonneg; have := abs_nonneg (x k); clear sum; grind [raised, greater]) (growth_nonneg c.u_nonneg _))) divide
   | update k _ blend sign ih =>
@@ -273,7 +274,7 @@ private theorem Welford.mass_le (hcount : count = ks.length) (htotal : (sumOver 
     Welford.mass floor x ks ≤ total + count * floor := by
   rw [Welford.mass, sumOver_add, sumOver_const, hcount]; grind
 
-private theorem Welford.zero (h : Welford u division floor x ks mean squares) (zero : ∀ k ∈ ks, x k = 0) : mean = 0 := by
+theorem Welford.zero {passing : K} (h : Welford u division floor passing x ks mean squares) (zero : ∀ k ∈ ks, x k = 0) : mean = 0 := by
   have blend {share mean : K} (h : Blends u division floor share 0 0 mean) : mean = 0 := by
     cases h with
     | shift first last => exact last.zero (by have := first.zero; grind)
@@ -283,13 +284,14 @@ private theorem Welford.zero (h : Welford u division floor x ks mean squares) (z
   | @block ks _ _ _ sum divide =>
     rw [sumOver_congr zero, sumOver_congr (f := fun k => raised floor (x k)) (g := fun _ => 0)
       fun k hk => by simp [zero k hk, raised, abs_zero], sumOver_const] at sum
+    rw [Semiring.mul_zero, Semiring.mul_zero] at sum
     exact divide.zero (by clear zero blend; grind [abs])
   | update k _ h _ ih => rw [List.forall_mem_append] at zero; exact blend (by rwa [ih zero.1, zero.2 k (by simp)] at h)
   | merge _ _ h l r => rw [List.forall_mem_append] at zero; exact blend (by rwa [l zero.1, r zero.2] at h)
   | reorder _ perm ih => exact ih fun k hk => zero k (perm.mem_iff.1 hk)
 
 /-- The mean, by Welford's method. -/
-@[rule "EM-NORM"] theorem welford_mean (kernel : Welford u division floor x ks mean squares) (hcount : count = ks.length)
+@[rule "EM-NORM"] theorem welford_mean (kernel : Welford u division floor 0 x ks mean squares) (hcount : count = ks.length)
     (htotal : (sumOver ks fun k => |x k|) ≤ total) (hu : 0 ≤ u) (hd : 0 ≤ division) (hfloor : 0 ≤ floor)
     (short : count * blendCost u division < 1) :
     |mean - meanOver ks x| ≤ if total ≤ 0 then 0 else meanDrift u division count * (total + count * floor) := by
@@ -327,7 +329,7 @@ private theorem Welford.cross_le {C : K} (h : Welford.Cross floor x ks C) (hcoun
 
 section Squares
 variable {x : ι → Real} {u division floor mean squares total deviation peak spread centre : Real}
-  (kernel : Welford u division floor x ks mean squares) (hcount : count = ks.length)
+  (kernel : Welford u division floor 0 x ks mean squares) (hcount : count = ks.length)
   (htotal : (sumOver ks fun k => |x k|) ≤ total) (hdeviation : sqrt (deviations ks x / ks.length) ≤ deviation)
   (hpeak : ∀ k ∈ ks, |x k| ≤ peak) (hspread : (sumOver ks fun k => |x k - centre|) ≤ spread)
   (hu : 0 ≤ u) (hd : 0 ≤ division) (hfloor : 0 < floor) (positive : 0 < deviation) (short : count * blendCost u division < 1)

@@ -1,5 +1,5 @@
 import PyBounds.Foundation.Exp
-import PyBounds.Model.Function
+import PyBounds.Lemmas.Function
 /-! Errors of an exponential, measured in its exponent, where they add up instead of compounding. -/
 namespace PyBounds
 open Std

@@ -1,3 +1,5 @@
+import PyBounds.Lemmas.Accumulate
+import PyBounds.Lemmas.Weight
 import PyBounds.Model.CrossEntropy
 /-! A kernel that meets the row models: online softmax, one key at a time, with every operation rounded.
 

@@ -1,5 +1,5 @@
 import PyBounds.Bounds.Softmax.Drift
-import PyBounds.Model.Weight
+import PyBounds.Lemmas.Weight
 /-! The error of one key's weight.
 
 In the exponent, it is a constant for each call of `exp`, plus a multiple of the key's gap below the

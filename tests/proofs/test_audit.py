@@ -1,0 +1,36 @@
+"""The statements can be read without the proofs."""
+
+import re
+
+import pytest
+
+from pybounds.proofs.store import load
+from tests.lean import ROOT
+
+LIBRARY = ROOT / "lean" / "PyBounds"
+
+
+def test_the_models_folder_holds_definitions_only():
+    proving = re.compile(r"^(@\[.*\] )?(private )?(theorem|example)\b", re.MULTILINE)
+    assert [
+        path.name for path in (LIBRARY / "Model").rglob("*.lean") if proving.search(path.read_text("utf-8"))
+    ] == []
+
+
+def test_no_exported_rule_is_stated_through_a_macro_or_a_notation():
+    proofs = load()
+    for name in (name for name, theorem in proofs.theorems.items() if theorem["kind"] == "rule"):
+        entry = proofs.definitions[name]
+        text = (ROOT / "lean" / f"{entry['module'].replace('.', '/')}.lean").read_text("utf-8")
+        stated = "\n".join(text.split("\n")[entry["lines"][0] - 1 : entry["lines"][1]])
+        shorthands = re.findall(r'local (?:macro|notation) "(\w+)', text)
+        assert not [word for word in shorthands if re.search(rf"\b{word}\b", stated)], name
+
+
+@pytest.mark.parametrize(
+    ("theorem", "model"), [("rms_norm", "RmsNorm"), ("layer_norm", "LayerNorm"), ("attention", "Attention")]
+)
+def test_an_op_has_one_model_with_a_witness(theorem, model):
+    proofs = load()
+    assert proofs.theorem(f"PyBounds.{theorem}_from_inputs")["models"] == [f"PyBounds.{model}"]
+    assert proofs.models[f"PyBounds.{model}"]["witnesses"]
