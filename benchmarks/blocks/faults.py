@@ -19,7 +19,7 @@ from pybounds.probes.trial import Trial
 
 KINDS = ("tf32", "lost-term", "one-lost-term", "float16-partials")
 _SPLITS = 4
-_DRAWS = 8
+_DRAWS, _MOVES = 8, 32
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,10 @@ class Problem:
             return any((outputs(fault, x) - outputs(None, x)).abs().max() > 1e-10 for x in draws)
 
         kinds = KINDS if self.block.dtype == "float32" else ("lost-term", "one-lost-term")
-        for kind, at in itertools.product(kinds, range(counter.count)):
-            moved = (Fault(kind, at, seed + 1000 * attempt) for attempt in itertools.count())
+        # Gradients do not depend on the forward pass's last product.
+        products = [at for at in range(counter.count) if matters(Fault("tf32", at))]
+        for kind, at in itertools.product(kinds, products):
+            moved = (Fault(kind, at, seed + 1000 * attempt) for attempt in range(_MOVES))
             yield next(fault for fault in moved if kind != "one-lost-term" or matters(fault))
 
     def survey(self, seed: int, faults: Sequence[Fault]) -> tuple[pb.Report, dict[Fault, str]]:

@@ -2,9 +2,8 @@
 its result on, and every other branch is switched off, so that the bound at the output is nearly its own."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,57 +14,56 @@ from pybounds.graph.probing import Probe, Site
 from pybounds.probes import steering
 from pybounds.probes.factors import Factor
 from pybounds.probes.nodes import applied, rescaling, typical
+from pybounds.probes.products import arrives_exactly, product_probes
+from pybounds.probes.routes import Route
 from pybounds.probes.solver import Solver
 from pybounds.probes.wiring import Wiring
-from pybounds.rules.draws import Rng, full_precision, signs
+from pybounds.rules.draws import Rng
 
 LARGEST = 2.0**13
 """The largest value that is delivered through other steps, which might overflow on more."""
-_LIVE_TERMS, _LIVE_BEHIND_SCORES = 512, 128
-"""With so few terms in a sum, the loss of one is far above its bound, even if its operands carry errors."""
-_CANCELLING_TERMS = 8
 _DEEP_CANCELLATION = 2**12
-_INEXACT = (Role.FUNCTION, Role.NORMALISES, Role.MIXES)
-_CUT = "operands cut to fewer bits, as TF32 cuts them to 10, or narrow partial sums"
 
 
 @dataclass(frozen=True)
 class Aim:
     """One call. The turns of one probe pass different elements of the step's result on."""
 
+    node: Description
     probe: Probe
+    route: Route
     seed: int
     turn: int
     sign: int
     quiet: bool = False
     """Whether the norms on the way pass the result on from below their epsilon."""
+    part: int = 0
+    """Counted from 1, if the result goes several ways."""
 
     @property
     def name(self) -> str:
-        return self.probe.name + f" turn {self.turn + 1}" * (self.turn > 0) + " negated" * (self.sign < 0)
+        turn = f" turn {self.turn + 1}" * (self.turn > 0) + " negated" * (self.sign < 0)
+        return self.probe.name + f" part {self.part}" * (self.part > 0) + turn
 
 
 def aims(wiring: Wiring, site: Site, own: Iterable[Probe], quota: int) -> Iterator[Aim]:
     """About `quota` calls for a step, whose op asks for the probes `own`."""
-    node, rng, route = site.node, site.rng, wiring.routes.of(site.node)
-    flips = (1, -1) if route.has_kink and node.traits.flow.role is Role.CONTRACTS else (1,)
-    turns = list(itertools.product(range(len(route.turns())), flips))
-    used = 0
-    if node.traits.flow.summed and node.inputs[0].size:
-        for probe in _product_probes(wiring, site, max(1, quota // len(turns) - 1)):
-            seed, used = int(rng.integers(2**32)), used + len(turns)
-            yield from (Aim(probe, seed, turn, sign, quiet=True) for turn, sign in turns)
-        own = (probe for probe in own if not probe.name.startswith("sparse-b"))
+    node, rng, flow = site.node, site.rng, site.node.traits.flow
+    routes = wiring.routes.of_parts(node) if flow.summed else [wiring.routes.of(node)]
+    ways: list[Aim] = []
+    for number, route in enumerate(routes, len(routes) > 1):
+        flips = (1, -1) if route.has_kink and flow.role is Role.CONTRACTS else (1,)
+        seed, turns = int(rng.integers(2**32)), itertools.product(range(len(route.turns())), flips)
+        calls = [Aim(node, Probe("", ""), route, seed, turn, sign, part=number) for turn, sign in turns]
+        ways += calls
+        for probe in product_probes(wiring, site, route, max(1, quota // len(calls) - 1)):
+            yield from (replace(call, probe=probe, quiet=True) for call in calls)
+            quota -= len(calls) * (route is routes[-1])
     usable = (probe for probe in own if probe.certifies and probe.values.keys() & site.formats.keys())
-    if node.traits.flow.role is Role.CONTRACTS and not all(_arrives_exactly(wiring, x) for x in node.inputs):
+    if flow.role is Role.CONTRACTS and not all(arrives_exactly(wiring, x) for x in node.inputs):
         usable = (probe for probe in usable if not _cancels_deeply(node, probe))
-    seed = int(rng.integers(2**32))
-    for probe, (turn, sign) in zip(itertools.islice(usable, max(0, quota - used)), itertools.cycle(turns)):
-        yield Aim(probe, seed, turn, sign)
-
-
-def _arrives_exactly(wiring: Wiring, node: Description) -> bool:
-    return not any(step.traits.flow.role in _INEXACT for step in wiring.feeds.way(node))
+    for probe, call in zip(itertools.islice(usable, max(0, quota)), itertools.cycle(ways)):
+        yield replace(call, probe=probe)
 
 
 def _cancels_deeply(node: Description, probe: Probe) -> bool:
@@ -78,66 +76,15 @@ def _cancels_deeply(node: Description, probe: Probe) -> bool:
     )
 
 
-def _product_probes(wiring: Wiring, site: Site, most_rounds: int) -> Iterator[Probe]:
-    """These stay sharp when their operands arrive with errors, as exact dense ones do not."""
-    node, rng, weight = site.node, site.rng, wiring.feeds.weight(site.node)
-    if not (settable := [at for at in (1, 0) if at in site.formats]):
-        return
-    thinned = Factor(node, settable[0] if weight is None else weight)
-    other = 1 - thinned.at
-    values = full_precision(rng, thinned.count)
-    sparse = {thinned.at: thinned.one_each(thinned.spread(rng), values)}
-    yield Probe("single-terms", _CUT, sparse | {other: full_precision(rng, site.shape(other))})
-
-    route = wiring.routes.of(node)
-    scored = any(
-        step.traits.flow.weights or (step.traits.flow.partners and at < 2) for step, at in route.steps
-    )
-    rounds = min(most_rounds, math.ceil(thinned.length / (_LIVE_BEHIND_SCORES if scored else _LIVE_TERMS)))
-    seed = rng.integers(2**32)
-    for turn in range(rounds):
-        values = {at: signs(rng, site.shape(at)) for at in (0, 1)}
-        values[thinned.at] *= thinned.share(np.random.default_rng(seed), turn, rounds)
-        name = f"unit-terms-{turn + 1}" if rounds > 1 else "unit-terms"
-        yield Probe(name, "a term that is lost, repeated or misplaced, as in a K tail", values, core=not turn)
-
-    fixed = node.inputs[other]
-    if node.traits.flow.matrix and not wiring.feeds.names(fixed) and not route.is_plain and fixed.ndim == 2:
-        yield from _cancelling(wiring, site, thinned)
-
-
-def _cancelling(wiring: Wiring, site: Site, free: Factor) -> Iterator[Probe]:
-    """Against fixed weights: large terms that cancel in a few sums, and saturate a function in the others.
-
-    What is left in those few sums is mostly the error of the terms, so it shows behind dense layers too.
-    """
-    fixed, rng, format = Factor(site.node, 1 - free.at), site.rng, site.formats[free.at]
-    live = min(_CANCELLING_TERMS, free.length)
-    if format is None or live < 2:
-        return
-    weights = fixed.vectors(Solver(wiring, rng, lambda _, x: x, {}).value(site.node.inputs[fixed.at]))
-    for share in (3, 2):
-        terms = rng.random((free.count, free.length)).argpartition(live - 1)[:, :live]
-        sums = rng.integers(fixed.count, size=(free.count, live - 1))
-        null = np.linalg.svd(np.nan_to_num(weights[sums[:, :, None], terms[:, None, :]]))[2][:, -1]
-        vectors = np.zeros((free.count, free.length))
-        gain = rescaling(weights, 2.0 ** (format.precision // share))
-        np.put_along_axis(vectors, terms, null * gain, axis=1)
-        yield Probe(
-            f"cancelling-terms-{4 - share}", _CUT, {free.at: free.from_vectors(vectors)}, rest="normal"
-        )
-
-
 def solve(
     wiring: Wiring,
-    node: Description,
     aim: Aim,
     rng: Rng,
     fit: Callable[[str, Array], Array],
     given: Mapping[str, Array],
 ) -> Solver:
     """Inputs for one call. `given` are those that must keep their values, such as indices."""
-    feeds, route = wiring.feeds, wiring.routes.of(node)
+    feeds, node, route = wiring.feeds, aim.node, aim.route
     targets = {at: np.asarray(x) for at, x in aim.probe.values.items() if feeds.of(node.inputs[at])}
     targets = {at: x if feeds.is_direct(node.inputs[at]) else _tame(x) for at, x in targets.items()}
     own = {feed.name for at in targets if (feed := feeds.of(node.inputs[at])) and feed.direct}
@@ -149,7 +96,7 @@ def solve(
     )
 
     if node.traits.flow.role is Role.CONTRACTS and aim.probe.rest == "exact":
-        _deliver_linear(solver, node, targets, aim.sign)
+        _deliver_linear(solver, aim, targets)
     else:
         solver.deliver((node.inputs[at], values) for at, values in targets.items())
     for step, at in route.steps:
@@ -163,8 +110,9 @@ def _tame(values: Array) -> Array:
     return np.nan_to_num(values).clip(-LARGEST, LARGEST)
 
 
-def _deliver_linear(solver: Solver, node: Description, targets: Mapping[int, Array], sign: int) -> None:
+def _deliver_linear(solver: Solver, aim: Aim, targets: Mapping[int, Array]) -> None:
     """One factor, and the bias, are scaled to give the result the size at which it is best passed on."""
+    node, sign = aim.node, aim.sign
     flow, factors = node.traits.flow, [at for at in (1, 0) if at in targets and at < 2]
     if not factors:
         return
@@ -180,12 +128,15 @@ def _deliver_linear(solver: Solver, node: Description, targets: Mapping[int, Arr
         for at, operand in enumerate(node.inputs)
     ]
     operands[scaled] = np.broadcast_to(operands[scaled], node.inputs[scaled].shape)
-    size = solver.routes.size(node)
-    wanted = [(node.inputs[scaled], operands[scaled] * sign * rescaling(applied(node, operands), size))]
+    size, part = solver.routes.size(aim.route.start), aim.route.part
+    values = operands[scaled] * sign * rescaling(applied(node, operands), size)
+    # The rest of the weight is left to give this part's partners.
+    solver.deliver(
+        [(node.inputs[scaled], values)], None if part is None else Factor(node, scaled).behind(part)
+    )
     if flow.addend is not None and flow.addend in targets:
         bias = targets[flow.addend]
-        wanted.append((node.inputs[flow.addend], bias * sign * rescaling(bias, size / 2)))
-    solver.deliver(wanted)
+        solver.deliver([(node.inputs[flow.addend], bias * sign * rescaling(bias, size / 2))])
 
 
 def sparse_everywhere(

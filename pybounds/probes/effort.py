@@ -8,12 +8,13 @@ from pybounds.rules.draws import Rng
 
 _DEEP = 4
 """From so many products on, dense data in every input shows nothing that aimed probes do not."""
-_WORK = 2**28
+_WORK = 3 * 2**27
 """What the aimed probes of one run may evaluate, in elements, unless each step then has too few."""
-_STEP_OVERHEAD = 2**14
-_LEAST, _MOST = 2, 12
+_STEP_OVERHEAD = 2**15
+_LEAST, _MOST = 1, 8
 """Calls for a step. A product counts twice."""
 _SINGLED_OUT = 3
+_VALUES, _MOST_DRAWS = 128, 16
 
 
 class Effort:
@@ -42,6 +43,11 @@ class Effort:
         return [
             names[at] for at in (0, *sorted(1 + rng.choice(len(names) - 1, _SINGLED_OUT - 1, replace=False)))
         ]
+
+
+def calls_for(elements: int) -> int:
+    """How often ordinary data is drawn, so that a small shape meets many values too."""
+    return min(_MOST_DRAWS, _VALUES // elements) if elements else 1
 
 
 def _shares(node: Description) -> int:

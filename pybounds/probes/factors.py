@@ -61,6 +61,12 @@ class Factor:
             and self.product.inputs[1 - self.at].ndim > 0
         )
 
+    def behind(self, part: Array) -> Array | None:
+        """The vectors that give a part of a matrix product's result, as a mask, if they give no other."""
+        if not self.is_matrix or (given := self.results(part).any(0)).all():
+            return None
+        return self.from_vectors(np.broadcast_to(given[:, None], (self.count, self.length)))
+
     def results(self, values: Array) -> Array:
         """A matrix product's result, with a column for each of these vectors."""
         if self.at == 0 and len(self.shape) == 2 and self.product.inputs[1].ndim > 1:

@@ -82,6 +82,7 @@ NORMAL = Kind("normal", "a fault that ordinary data shows", normal, fan_in=0.5)
 INTEGERS = Kind(
     "small-integers", "a wrong index, term or constant", lambda rng, shape, _: small_integers(rng, shape)
 )
+WIDE = Kind("wide-range", "too narrow a range or precision inside", _wide)
 
 KINDS = [
     INTEGERS,
@@ -92,7 +93,7 @@ KINDS = [
         lambda rng, shape, _: rng.random(shape),
         fan_in=1,
     ),
-    Kind("wide-range", "too narrow a range or precision inside", _wide),
+    WIDE,
     Kind("cancelling", "a rounding before values cancel", _cancelling, fan_in=0.5),
     Kind(
         "all-equal",

@@ -60,6 +60,11 @@ def on_values(node: Description, operands: Sequence[Array]) -> Description:
     return replace(node, inputs=tuple(map(leaf, node.inputs, operands)), arithmetic=None)
 
 
+def without_bias(product: Description) -> list[Array]:
+    """Stand-ins for a product's operands: one for each scale, and zero for the others."""
+    return [np.asarray(float(at in product.traits.flow.gains)) for at in range(len(product.inputs))]
+
+
 def sources(node: Description, indices: Sequence[Array] = ()) -> Array:
     """Where each element of a move comes from, counted through its data operands one after another."""
     numbered, start = [], 0

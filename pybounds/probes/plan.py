@@ -20,8 +20,10 @@ from pybounds.graph.evaluator import Evaluation
 from pybounds.graph.probing import Probe, Site
 from pybounds.graph.step import Step
 from pybounds.probes import aimed, generic
-from pybounds.probes.effort import Effort
+from pybounds.probes.coverage import Watch
+from pybounds.probes.effort import Effort, calls_for
 from pybounds.probes.integers import Integers
+from pybounds.probes.products import COVERING
 from pybounds.probes.setup import Setup, call_spec
 from pybounds.probes.sizes import Binding
 from pybounds.probes.solver import Solver
@@ -74,6 +76,11 @@ class Planner:
             for name in floats if kind.one_at_a_time else [""]:
                 stimulus = self._generic(kind, name)
                 yield replace(stimulus, calls=self.setup.repeats) if kind is generic.NORMAL else stimulus
+        elements = sum(self.blank[name].size for name in self.free if self.formats[name])
+        for call, kind in itertools.product(
+            range(2, 1 + calls_for(elements)), (generic.NORMAL, generic.WIDE)
+        ):
+            yield replace(self._generic(kind), name=f"{kind.name} {call}")
         yield from self._of_integers()
 
     def ordinary(self) -> Stimulus:
@@ -94,28 +101,35 @@ class Planner:
         for turn in range(self.effort.sparse_calls(core=core)):
             solver = aimed.sparse_everywhere(self.wiring, self.rng, self._fit, self._settled())
             name = f"sparse-weights {turn + 1}" if turn else "sparse-weights"
-            suggests = "a step that is missing or wrong, or operands cut to fewer bits"
-            yield replace(
-                self._stimulus(name, suggests, generic.NORMAL, solver.inputs(self._normal)), core=True
-            )
+            probe = Probe(name, "a step that is missing or wrong, or operands cut to fewer bits", core=True)
+            yield self._solved(name, probe, None if turn else self._watch(solver, self.effort.steps), solver)
         for node in self.effort.aimed:
             if id(node) in self._steps:  # A repeated subexpression is one step.
-                yield from self.aimed_at(node, core=core)
+                yield from self._aimed_at(node, core=core)
 
-    def aimed_at(self, node: Description, *, core: bool = False) -> Iterator[Stimulus]:
+    def _aimed_at(self, node: Description, *, core: bool) -> Iterator[Stimulus]:
         site = self._site(self._steps[id(node)], direct=False)
         found = aimed.aims(self.wiring, site, self._own(site), self.effort.quota(node))
         for aim in itertools.islice((aim for aim in found if aim.probe.core), 1) if core else found:
-            chosen = aimed.solve(self.wiring, node, aim, self.rng, self._fit, self._settled()).inputs(
-                self._normal
+            solver = aimed.solve(self.wiring, aim, self.rng, self._fit, self._settled())
+            watch = self._watch(
+                solver, [node], aim.probe.name if aim.probe.name.startswith(COVERING) else None
             )
-            name = f"{aim.name} aimed at {self.step_name(node)}"
-            yield replace(
-                self._stimulus(name, aim.probe.suggests, generic.NORMAL, chosen), core=aim.probe.core
-            )
+            yield self._solved(f"{aim.name} aimed at {self._name(node)}", aim.probe, watch, solver)
 
-    def step_name(self, node: Description) -> str:
-        return f"{node.op}, step {[id(each) for each in self.effort.steps].index(id(node)) + 1}"
+    def _solved(self, name: str, probe: Probe, watch: Watch | None, solver: Solver) -> Stimulus:
+        stimulus = self._stimulus(name, probe.suggests, generic.NORMAL, solver.inputs(self._normal))
+        return replace(stimulus, core=probe.core, watch=watch)
+
+    def _watch(self, solver: Solver, nodes: Sequence[Description], share: str | None = None) -> Watch:
+        named = {f"step {self._number(node)} ({node.op})": node for node in nodes if id(node) in self._steps}
+        return Watch(solver, named, share)
+
+    def _name(self, node: Description) -> str:
+        return f"{node.op}, step {self._number(node)}"
+
+    def _number(self, node: Description) -> int:
+        return [id(each) for each in self.effort.steps].index(id(node)) + 1
 
     def _is_wide(self) -> bool:
         declared = self.setup.arithmetic
@@ -164,7 +178,7 @@ class Planner:
     def _direct(self, site: Site, probe: Probe) -> Stimulus:
         rest = generic.INTEGERS if probe.rest == "exact" else generic.NORMAL
         several = sum(bool(each.node.primitive.probes) for each in self._direct_sites) > 1
-        name = f"{probe.name} in {self.step_name(site.node)}" if several else probe.name
+        name = f"{probe.name} in {self._name(site.node)}" if several else probe.name
         stimulus = self._stimulus(name, probe.suggests, rest, self._delivered(site, probe.values, rest))
         return replace(stimulus, certifies=probe.certifies, core=probe.core)
 

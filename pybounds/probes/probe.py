@@ -113,7 +113,7 @@ def run_session(session: Session, name: str, plan: Plan | None = None) -> Report
     if plan is None:
         for long in too_long_to_spread(setup):
             session.summary.unavailable[f"far offsets in {long}"] = "the view would touch too many pages"
-    return session.summary.report(name)
+    return session.report(name)
 
 
 def rerun(first: Session, name: str, plan: Plan | None, setup: Setup) -> tuple[Report, Trial | None]:

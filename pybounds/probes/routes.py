@@ -6,9 +6,13 @@ from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from pybounds.arrays.convert import Array
 from pybounds.graph.description import Description
 from pybounds.graph.flow import Role
 from pybounds.probes.feeds import DISTORTION, Feeds, constant, data_operands
+from pybounds.probes.nodes import sources
 
 _PLAIN_ARGUMENT = 0.5
 """Every usual activation has a slope well clear of zero at arguments of this size."""
@@ -18,7 +22,7 @@ BELOW_EPSILON = 2.0**-4
 """A norm's results are this small where the squares add little to its epsilon."""
 _LEAST_SIZE = 2.0**-40
 _SIDE_OPERAND = 32
-_MOST_TURNS = 8
+_MOST_TURNS, _MOST_PARTS = 8, 6
 _LINEAR = (Role.MOVES, Role.ROUNDS, Role.ADDS, Role.MULTIPLIES)
 
 
@@ -27,6 +31,10 @@ class Route:
     """The steps that pass a result on, each with the position at which it reads it."""
 
     steps: list[tuple[Description, int]]
+    start: Description
+    """The node whose size matters: the result, or the part of it that goes this way."""
+    part: Array | None = None
+    """Which elements of the result that is, if not all."""
 
     @property
     def is_plain(self) -> bool:
@@ -68,11 +76,33 @@ class Routes:
                 self._sizes[id(node)] = min(self._operand_size(user, at), math.inf if node.inputs else 1.0)
 
     def of(self, node: Description) -> Route:
-        steps = []
-        while id(node) in self._next:
-            steps.append(self._next[id(node)])
-            node = steps[-1][0]
-        return Route(steps)
+        steps, last = [], node
+        while id(last) in self._next:
+            steps.append(self._next[id(last)])
+            last = steps[-1][0]
+        return Route(steps, node)
+
+    def of_parts(self, node: Description) -> list[Route]:
+        """A route for each part, if the result is read only in parts, as a joint q, k and v is."""
+        steps: list[tuple[Description, int]] = []
+        last = node
+        while len(users := self.feeds.users(last)) == 1 and users[0][0].size == node.size:
+            if users[0][0].traits.flow.role not in (Role.MOVES, Role.ROUNDS, Role.ADDS):
+                break
+            steps, last = [*steps, users[0]], users[0][0]
+        cuts = [
+            user for user, _ in users if user.traits.view and len(user.inputs) == 1 and user.size < node.size
+        ]
+        if not 1 < len(cuts) == len(users) <= _MOST_PARTS:
+            return [self.of(node)]
+        found = []
+        for cut in cuts:
+            origin = np.arange(node.size)
+            for step in (step for step, _ in [*steps, (cut, 0)] if step.traits.view):
+                origin = origin[sources(step).ravel()]
+            part = np.isin(np.arange(node.size), origin).reshape(node.shape)
+            found.append(Route([*steps, (cut, 0), *self.of(cut).steps], cut, part))
+        return found
 
     def size(self, node: Description) -> float:
         """The root mean square at which the steps after `node` are most sensitive to it."""

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from pybounds.errors import Refusal
+from pybounds.judge.report import Report
 from pybounds.probes.caller import Caller
 from pybounds.probes.causes import with_cause
+from pybounds.probes.coverage import Coverage
 from pybounds.probes.repeats import hunt_races
 from pybounds.probes.setup import Setup
 from pybounds.probes.stimulus import Stimulus
@@ -27,6 +29,13 @@ class Session(Caller):
             setup.bindings, setup.min_certified, specials=setup.specials, max_resolution=setup.max_resolution
         )
         self.summary.declined = self.declined
+        self._coverage = Coverage()
+
+    def report(self, name: str) -> Report:
+        if not self.summary.failure:
+            self.summary.details |= self._coverage.details()
+            self.summary.remarks += self._coverage.notes()
+        return self.summary.report(name)
 
     @property
     def stopped(self) -> bool:
@@ -58,7 +67,14 @@ class Session(Caller):
             trial = further(hunt_races(self, trial, summary.details) if stimulus.timed else trial)
         elif self.explain and not summary.failure and summary.can_fail(stimulus):
             trial = with_cause(self, trial)
-        summary.add(self.review(trial))
+        summary.add(trial := self.review(trial))
+        if (
+            stimulus.watch
+            and stimulus.is_plain
+            and stimulus.sizes == self.setup.bindings[0]
+            and not summary.failure
+        ):
+            self._coverage.add(stimulus.watch, trial.report)
 
 
 def is_left_out(stimulus: Stimulus, setup: Setup) -> bool:

@@ -20,6 +20,9 @@ from pybounds.probes.nodes import applied, fixed_value, sources
 from pybounds.probes.wiring import Wiring
 from pybounds.rules.draws import Rng
 
+_MOST_GATHERED = 2**16
+"""Up to here, looking each element up costs less than setting up an evaluation."""
+
 
 @dataclass(frozen=True)
 class _Target:
@@ -82,8 +85,8 @@ class Solver:
     def is_off(self, node: Description) -> bool:
         return id(node) in self._off
 
-    def deliver(self, targets: Iterable[tuple[Description, Array]]) -> None:
-        """Steers each node toward its values."""
+    def deliver(self, targets: Iterable[tuple[Description, Array]], only: Array | None = None) -> None:
+        """Steers each node toward its values; or `only` some elements of it, which leaves the others open."""
         pending: dict[int, _Target] = {}
         queue: list[int] = []
 
@@ -93,7 +96,7 @@ class Solver:
             pending[index] = pending[index].over(target) if index in pending else target
 
         for node, values in targets:
-            ask(node, _Target(np.broadcast_to(values, node.shape)))
+            ask(node, _Target(np.broadcast_to(values, node.shape), only))
         while queue:
             node, target = self.feeds.nodes[-queue[0]], pending.pop(-heapq.heappop(queue))
             if node.size and self.feeds.of(node) and self.open_names(node):
@@ -110,8 +113,13 @@ class Solver:
                 pending += waiting
             else:
                 self._fill(step)
-                self._values[id(step)] = applied(step, [self._read(x) for x in step.inputs])
+                self._values[id(step)] = self._applied(step)
         return self._read(node)
+
+    def sources(self, move: Description) -> Array:
+        if indices := [self.value(x) for x in move.inputs[len(data_operands(move)) :]]:
+            return sources(move, indices)
+        return self.wiring.once(move, "sources", lambda: sources(move))
 
     def finish(self) -> None:
         """Gives every input that is still open its default."""
@@ -131,7 +139,7 @@ class Solver:
         if id(node) in self._values:
             return self._values[id(node)]
         if node.inputs:
-            found = applied(node, [self._read(x) for x in node.inputs])
+            found = self._applied(node)
         elif feed := self.feeds.of(node):
             if feed.name not in self._inputs:
                 self.deliver([(node, steering.activations(self, node))])
@@ -141,6 +149,12 @@ class Solver:
         if not self.open_names(node):
             self._values[id(node)] = found
         return found
+
+    def _applied(self, node: Description) -> Array:
+        operands = [self._read(x) for x in node.inputs]
+        if node.traits.view and len(operands) == 1 and node.inputs[0].size <= _MOST_GATHERED:
+            return np.broadcast_to(operands[0], node.inputs[0].shape).reshape(-1)[self.sources(node)]
+        return applied(node, operands)
 
     def _fill(self, node: Description) -> None:
         """The weight comes last, since its size depends on the other factor's."""
@@ -182,11 +196,7 @@ class Solver:
         ]
 
     def _unmoved(self, node: Description, target: _Target) -> Iterable[tuple[Description, _Target]]:
-        data = [node.inputs[at] for at in data_operands(node)]
-        indices = [self.value(x) for x in node.inputs[len(data) :]]
-        origin = (
-            sources(node, indices) if indices else self.wiring.once(node, "sources", lambda: sources(node))
-        )
+        data, origin = [node.inputs[at] for at in data_operands(node)], self.sources(node)
         wanted = ... if target.given is None else target.given
         values, given = (np.zeros(sum(x.size for x in data), kind) for kind in (np.float64, bool))
         values[origin[wanted]], given[origin[wanted]] = target.values[wanted], True

@@ -10,7 +10,7 @@ from pybounds.graph.description import Description
 from pybounds.graph.flow import Role, Targets
 from pybounds.probes.factors import Factor
 from pybounds.probes.feeds import data_operands
-from pybounds.probes.nodes import Inverse, applied, rescaling, typical, whole_root
+from pybounds.probes.nodes import Inverse, applied, rescaling, typical, whole_root, without_bias
 from pybounds.probes.routes import BELOW_EPSILON, is_pole
 from pybounds.rules.draws import Rng, full_precision, signs
 
@@ -110,7 +110,7 @@ def _factors(solver: "Solver", product: Description, result: Array) -> Targets:
     if not settled or not feeds.of(product.inputs[1 - settled[0]]):
         return {}
     # Only the size can be chosen. One term in each sum at least keeps the error small.
-    factor, operands = Factor(product, 1 - settled[0]), _without_bias(product)
+    factor, operands = Factor(product, 1 - settled[0]), without_bias(product)
     operands[settled[0]] = solver.value(product.inputs[settled[0]])
     operands[factor.at] = factor.one_each(factor.spread(solver.rng), full_precision(solver.rng, factor.count))
     return {factor.at: operands[factor.at] * rescaling(applied(product, operands), typical(result))}
@@ -155,7 +155,7 @@ def _solved(rng: Rng, weight: Factor, rows: Array, result: Array) -> Array:
 
 def _by_selection(factor: Factor, selection: Array, result: Array) -> Targets:
     product, other = factor.product, factor.product.inputs[1 - factor.at]
-    operands = _without_bias(product)
+    operands = without_bias(product)
     operands[factor.at], operands[1 - factor.at] = (
         selection,
         np.arange(1.0, 1 + other.size).reshape(other.shape),
@@ -165,10 +165,6 @@ def _by_selection(factor: Factor, selection: Array, result: Array) -> Targets:
     values = np.resize(result, 1 + other.size)
     values[origin] = result
     return {factor.at: selection, 1 - factor.at: values[1:].reshape(other.shape)}
-
-
-def _without_bias(product: Description) -> list[Array]:
-    return [np.asarray(float(at in product.traits.flow.gains)) for at in range(len(product.inputs))]
 
 
 def _holds_weights(solver: "Solver", node: Description) -> bool:

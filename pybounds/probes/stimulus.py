@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from pybounds.arrays.convert import Array
+from pybounds.probes.coverage import Watch
 from pybounds.probes.sizes import Binding
 from pybounds.running.launch import Memory
 from pybounds.running.layouts import Placement
@@ -36,6 +37,8 @@ class Stimulus:
     """It is repeated, in turn with the earlier ones, for as long as the budget for races lasts."""
     invariant: str = ""
     """The dimension along which its rows are called again in other company, and compared by bits."""
+    watch: Watch | None = None
+    """The steps of a fused spec that it is meant to show."""
     cause: str = ""
     """What to say if it fails and `plain` passes. `{names}` stands for the arguments at fault."""
 

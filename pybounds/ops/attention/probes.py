@@ -12,6 +12,7 @@ from pybounds.ops.attention.scores import MASK, K, Q, V, position
 from pybounds.rules.draws import full_precision, signs
 
 _VALUES_PER_COLUMN, _MOST_ROUNDS = 16, 32
+_SLOPES = 8
 _LARGE_VALUE = 2.0**15
 _NARROW_SCORE = 12.0
 """The largest score that is of use when scores may be rounded to 16 bits."""
@@ -148,6 +149,11 @@ def _scores(layout: _Layout) -> Iterator[Probe]:
     suggests = "a sum that is not rescaled when the maximum rises, or splits merged wrongly"
     for name, sign in (("sloping", 1), ("sloping-back", -1)):
         yield Probe(name, suggests, layout.profiled(heights, sign * gains, v), "normal")
+    # From one block to the next the maximum then rises by so little that a kernel may take it for nothing.
+    calls = min(4, math.ceil(_SLOPES / math.prod(layout.rows)))
+    slopes = rng.permutation(np.geomspace(2.0**-7, 2, calls * math.prod(layout.rows)))
+    for gains in slopes.reshape(calls, *layout.rows):
+        yield Probe("creeping", suggests, layout.profiled(heights, gains, v), "normal")
 
 
 def _values(layout: _Layout) -> Iterator[Probe]:

@@ -17,7 +17,9 @@ from pybounds.graph.evaluator import Evaluation
 from pybounds.graph.probing import Probe, Site
 from pybounds.rules.draws import Rng, signs
 
-_SAMPLES, _MOST_CALLS = 2048, 4
+_SAMPLES = ((2048, 4), (256, 64))
+"""A sweep has so many values if that takes no more than so many calls."""
+_FUSED_SAMPLES = ((128, 8),)
 
 Draw = Callable[[Rng, int, Format], Array]
 
@@ -109,15 +111,19 @@ def function_probes(site: Site, *, sweep: Sweep | None = None, edge: float | Non
     shape, count, format = site.shape(0), site.node.size, site.formats.get(0)
     if format is None:
         return
-    # A small input is filled several times over, unless the spec has many steps to probe.
+    # A small input is filled many times over; less often if the spec has other steps to probe.
     simple = len(site.spec_steps) <= 2
-    calls = min(_MOST_CALLS, math.ceil(_SAMPLES / count)) if simple else 1
-    for name, suggests, draw in [*_ALWAYS, sweep] if sweep else _ALWAYS:
-        values = draw(site.rng, calls * count, format)
-        if edge is not None:
-            values = np.where(values < edge, -values, values)
-        for call, part in enumerate(values.reshape(calls, *shape), 1):
-            label = f"{name} {call}" if call > 1 else name
+    calls = max(
+        min(most, math.ceil(wanted / count)) for wanted, most in (_SAMPLES if simple else _FUSED_SAMPLES)
+    )
+    sweeps = [*_ALWAYS, sweep] if sweep else _ALWAYS
+    drawn = [draw(site.rng, calls * count, format).reshape(calls, *shape) for _, _, draw in sweeps]
+    for call in range(calls):
+        for (name, suggests, _), values in zip(sweeps, drawn, strict=True):
+            part = (
+                values[call] if edge is None else np.where(values[call] < edge, -values[call], values[call])
+            )
+            label = f"{name} {call + 1}" if call else name
             yield Probe(label, suggests, {0: part}, rest="normal", core=label == "sweep")
     if simple and site.out and site.out.precision < 24 and (ties := _near_ties(site, format, site.out)).size:
         for call in range(calls):

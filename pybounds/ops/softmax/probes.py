@@ -15,6 +15,8 @@ _FEW, _SOME, _MANY = 3, 32, 512
 
 _MOST_PAIRS, _MOST_SWEEPS, _SWEPT_ELEMENTS = 20, 128, 2**23
 
+_SLOPES = 8
+
 _VANISHING = 256
 """A key this far down has no weight in float32."""
 
@@ -116,6 +118,12 @@ def _range_probes(logits: _Logits) -> Iterator[Probe]:
         yield logits.probe(f"spike-{name}", suggests, matrix, core=name == "last")
     rising = np.linspace(-_SOME, 0, logits.length) + logits.normal() / 4
     yield logits.probe("rising", "a total that is not rescaled when the maximum rises", rising)
+    calls = min(4, math.ceil(_SLOPES / logits.count))
+    for slopes in logits.rng.permutation(np.geomspace(2.0**-7, 2, calls * logits.count)).reshape(
+        calls, -1, 1
+    ):
+        suggests = "a total that is not rescaled when the maximum rises only a little"
+        yield logits.probe("creeping", suggests, slopes * np.linspace(-1, 0, logits.length))
 
 
 def _precision_probes(logits: _Logits) -> Iterator[Probe]:
