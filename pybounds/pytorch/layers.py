@@ -21,7 +21,7 @@ from pybounds.pytorch.labels import floating, is_operator, operator_name, source
 from pybounds.pytorch.lower import Lowering
 from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import Kind
-from pybounds.pytorch.program import arguments_of
+from pybounds.pytorch.program import Node, arguments_of
 from pybounds.pytorch.refusals import listed
 from pybounds.pytorch.spec import TorchSpec
 from pybounds.pytorch.trace import trace
@@ -86,7 +86,7 @@ def operators(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, li
             spec(node, *given)
     if refused:
         raise Refusal(listed(refused))
-    return pytree.tree_map_only(torch.fx.Node, values.__getitem__, traced.outputs), layers
+    return pytree.tree_map_only(Node, values.__getitem__, traced.outputs), layers
 
 
 def submodules(

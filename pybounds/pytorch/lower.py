@@ -22,7 +22,7 @@ from pybounds.pytorch.known import Certainty
 from pybounds.pytorch.labels import examples, floating, operator_name, source_of
 from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import Call, Entry, Kind
-from pybounds.pytorch.program import Trace, ancestors, arguments_of, mapped, read
+from pybounds.pytorch.program import Node, Trace, ancestors, arguments_of, mapped, read
 
 _CONVERSIONS = ("to", "_to_copy", "type_as", "copy", "copy_")
 _ROUND_NOTHING = ("view.dtype", "signbit", "searchsorted", "bucketize", "isin")
@@ -87,7 +87,7 @@ class Lowering:
         return known.exact_values(x, example.dtype)
 
     def _result(self, node: Any) -> Description | None:
-        if not (isinstance(node, torch.fx.Node) and examples(node)):
+        if not (isinstance(node, Node) and examples(node)):
             return None
         x = _held(describe(self.values[node]), node) if self.every_cast else describe(self.values[node])
         if self._doubts and x.size:
@@ -241,7 +241,7 @@ _EXACT = (Kind.MOVES, Kind.SELECTS)
 
 
 def _entry(node: Any) -> Entry | None:
-    return OPERATORS.get(operator_name(node.target)) if node.op == "call_function" else None
+    return OPERATORS.get(operator_name(node.target)) if node.target else None
 
 
 def _rounds_nothing(node: Any) -> bool:

@@ -11,6 +11,35 @@ Geometry = tuple[Sequence[int], Sequence[int], int]
 """A view's sizes, its strides and its offset."""
 
 
+class Node:
+    """An operator's call, or with no `target` a tensor that the reference is given or holds.
+
+    It is laid out as a `torch.fx.Node`, which takes longer to make than all the rest of tracing.
+    """
+
+    def __init__(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any], **meta: Any) -> None:
+        self.kwargs, self.meta = kwargs, meta
+        self.users: list[Node] = []
+        self.become(target, args)
+
+    def become(self, target: Any, args: Sequence[Any]) -> None:
+        self.target, self.args = target, tuple(args)
+        self.operands: list[Node] = []
+        mapped([args, list(self.kwargs.values())], self.operands.append, Node)
+        self.all_input_nodes = list(dict.fromkeys(self.operands))
+        for operand in self.all_input_nodes:
+            operand.users.append(self)
+
+
+@dataclass
+class Graph:
+    nodes: list[Node] = field(default_factory=list)
+
+    def add(self, target: Any, args: Sequence[Any], keywords: dict[str, Any], **meta: Any) -> Node:
+        self.nodes.append(Node(target, args, keywords, order=len(self.nodes), **meta))
+        return self.nodes[-1]
+
+
 def read(x: Any) -> Any:
     """The reference looked at the values of `x`. The node's `meta["read"]` holds what it saw."""
     return x
@@ -29,9 +58,14 @@ def overwritten(x: Any, strides: Sequence[int], geometries: Sequence[Geometry], 
     return result
 
 
+def recurrence(a: Any, b: Any, initial: Any) -> Any:
+    """Each `h[t] = a[t] * h[t - 1] + b[t]`, along the first axis."""
+    return torch.stack([initial := gate * initial + term for gate, term in zip(a, b, strict=True)])
+
+
 def arguments_of(node: Any, values: Mapping[Any, Any]) -> tuple[Any, Any]:
-    return mapped(node.args, values.__getitem__, torch.fx.Node), dict(
-        zip(node.kwargs, mapped(node.kwargs.values(), values.__getitem__, torch.fx.Node), strict=True)
+    return mapped(node.args, values.__getitem__, Node), dict(
+        zip(node.kwargs, mapped(node.kwargs.values(), values.__getitem__, Node), strict=True)
     )
 
 
@@ -57,9 +91,22 @@ def ancestors(nodes: Iterable[Any], done: Container[Any] = ()) -> list[Any]:
     return sorted(found, key=lambda node: node.meta["order"])
 
 
+def renumber(roots: Sequence[Any]) -> None:
+    """Orders a graph that has been rewritten: each root in turn, after all that it depends on."""
+    done: set[Any] = set()
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        node, ready = pending.pop()
+        if ready and node not in done:
+            node.meta["order"] = len(done)
+            done.add(node)
+        elif node not in done:
+            pending += [(node, True), *((operand, False) for operand in reversed(node.all_input_nodes))]
+
+
 @dataclass
 class Program:
-    graph: Any = field(default_factory=torch.fx.Graph)
+    graph: Graph = field(default_factory=Graph)
     inputs: list[Any] = field(default_factory=list)
     """The placeholder of each tensor among the arguments."""
     held: dict[Any, Any] = field(default_factory=dict)
@@ -81,8 +128,8 @@ class Trace:
 
     @property
     def results(self) -> list[Any]:
-        return [node for node in pytree.tree_leaves(self.outputs) if isinstance(node, torch.fx.Node)]
+        return [node for node in pytree.tree_leaves(self.outputs) if isinstance(node, Node)]
 
     def steps(self) -> list[Any]:
         """The operators that the outputs and the reads depend on, in order."""
-        return [node for node in ancestors([*self.results, *self.program.reads]) if node.op != "placeholder"]
+        return [node for node in ancestors([*self.results, *self.program.reads]) if node.target is not None]

@@ -17,6 +17,7 @@ from pybounds.graph.description import Description, describe, walk
 from pybounds.graph.passes import stored_dtype
 from pybounds.pytorch.lower import Lowering, OtherValues
 from pybounds.pytorch.program import Trace
+from pybounds.pytorch.recognise.loops import rolled
 from pybounds.pytorch.trace import trace
 
 _VALUES = (
@@ -69,7 +70,7 @@ class TorchSpec:
             except OtherValues:
                 pass
         examples = [_example(x, device) if isinstance(x, Description) else x for x in leaves]
-        self._traces[key] = trace(self.reference, *pytree.tree_unflatten(examples, structure))
+        self._traces[key] = rolled(trace(self.reference, *pytree.tree_unflatten(examples, structure)))
         try:
             return lowered()
         except OtherValues:

@@ -3,49 +3,20 @@
 import contextlib
 import sys
 import traceback
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-import torch._dynamo  # Shape rules would import it in mid-trace, and its own tensors would be traced.
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from pybounds.errors import Refusal
 from pybounds.graph.description import describe
 from pybounds.pytorch.lower import Lowering
-from pybounds.pytorch.program import Trace
+from pybounds.pytorch.program import Program, Trace
+from pybounds.pytorch.tracing.modes import recording
 from pybounds.pytorch.tracing.recorder import Recorder
 from pybounds.pytorch.tracing.tensors import Traced
-
-_READERS = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
-_BUILDERS = {torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor}
-_DIFFERENTIATING = {torch.Tensor.requires_grad_, torch.Tensor.requires_grad.__set__}
-_AUTOGRAD = ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView")
-
-
-class _Calls(TorchFunctionMode):  # type: ignore[misc]
-    """Catches what PyTorch does with no operator."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _READERS:
-            return getattr(self.recorder.adopt(args[0]), func.__name__)(*args[1:], **(kwargs or {}))
-        if func in _BUILDERS:
-            args = [self._numbers(x) if isinstance(x, list | tuple) else x for x in args]
-        if func in _DIFFERENTIATING or (kwargs or {}).get("requires_grad"):
-            # The reference takes a gradient itself, so autograd must see the operators from here on.
-            for key in _AUTOGRAD:
-                torch._C._dispatch_tls_set_dispatch_key_excluded(getattr(torch._C.DispatchKey, key), False)
-        return func(*args, **(kwargs or {}))
-
-    def _numbers(self, items: Any) -> Any:
-        return pytree.tree_map_only(torch.Tensor, lambda x: self.recorder.adopt(x).tolist(), items)
 
 
 @contextmanager
@@ -63,30 +34,6 @@ def _modules_watched(reference: Any, running: list[str]) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _recording(recorder: Recorder) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
-        # With oneDNN, an LSTM would be one operator.
-        stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
-        torch._C._set_mkldnn_enabled(False)
-        # Autocast would keep its converted parameters, which are traced tensors here.
-        stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
-        torch.set_autocast_cache_enabled(False)
-        # Autograd would take operators such as `linear` and `rms_norm` apart before they are seen.
-        keys = [torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)) for key in _AUTOGRAD]
-        excluded = torch._C._dispatch_tls_local_exclude_set() | keys[0] | keys[1] | keys[2]
-        stack.enter_context(
-            torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
-        )
-        stack.enter_context(recorder)
-        stack.enter_context(_Calls(recorder))
-        yield
-
-
 def trace(reference: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Trace:
     """Each tensor among the arguments gives a shape, a type and a device. If the reference asks for its
     values, they are those of its attribute `described`, or else its own."""
@@ -97,7 +44,7 @@ def trace(reference: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
         lowering.values.update(recorder.program.held)
         return lowering.answer(node, reader)
 
-    recorder, given = Recorder(answer), []
+    recorder, given = Recorder(Program(), answer), []
     for at, x in enumerate(leaves):
         if torch.is_tensor(x):
             leaves[at] = recorder.input(x)
@@ -107,7 +54,7 @@ def trace(reference: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
             )
     args, keywords = pytree.tree_unflatten(leaves, structure)
     try:
-        with _modules_watched(reference, recorder.modules), _recording(recorder):
+        with _modules_watched(reference, recorder.modules), recording(recorder):
             result = reference(*args, **keywords)
         if result is None and (changed := [x for x in given if x.traced.memory.version]):
             result = changed[0] if len(changed) == 1 else tuple(changed)

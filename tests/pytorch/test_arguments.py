@@ -13,7 +13,7 @@ from pybounds.pytorch.tracing.definitions import DEFINITIONS
 
 SHOW_IN_THE_RESULT = {
     *("x", "size", "stride", "physical_layout", "dtype", "out_dtype", "half_to_float", "out_int32"),
-    *("dim", "keepdim", "end", "output_size", "momentum"),
+    *("dim", "keepdim", "end", "output_size", "momentum", "path"),
 }
 
 

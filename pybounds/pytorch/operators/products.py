@@ -1,5 +1,6 @@
 """Matrix products and convolutions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from pybounds.graph.registry import find_function
 from pybounds.ops.products.plain import matmul
 from pybounds.ops.products.scaled import scaled_matmul
 from pybounds.ops.selection.spec import either
+from pybounds.ops.structure import transpose
 from pybounds.ops.structure.spec import move_axis
+from pybounds.pytorch.equations import contraction
 from pybounds.pytorch.operators.table import Call, lowers
 from pybounds.pytorch.recognise.attention import as_attention
 
@@ -26,6 +29,24 @@ def _matmul(call: Call, x: Description, other: Description) -> Description:
 @lowers(_TOPIC, "mm.dtype bmm.dtype", implied="out_dtype")
 def _mm(call: Call, x: Description, mat2: Description) -> Description:
     return _matmul(call, x, mat2)
+
+
+@lowers(_TOPIC, "einsum", implied="path")
+def _einsum(call: Call, equation: str, tensors: Sequence[Description]) -> Description:
+    left, right, result = contraction(equation, tuple(x.shape for x in tensors)) or ()
+    sizes = dict(zip(left + right, tensors[0].shape + tensors[1].shape, strict=True))
+    batch = [label for label in result if label in left and label in right]
+    summed = [label for label in left if label not in result]
+    rows, columns = ([label for label in result if label not in other] for other in (right, left))
+
+    def matrices(x: Description, own: str, first: list[str], second: list[str]) -> Description:
+        shape = [math.prod(map(sizes.__getitem__, group)) for group in (*batch, first, second)]
+        return transpose(x, [own.index(label) for label in batch + first + second]).reshape(shape)
+
+    a, b = matrices(tensors[0], left, rows, summed), matrices(tensors[1], right, summed, columns)
+    order = batch + rows + columns
+    product = (_matmul(call, a, b) if summed else a * b).reshape([sizes[label] for label in order])
+    return transpose(product, [order.index(label) for label in result])
 
 
 @lowers(_TOPIC, "mv")

@@ -70,6 +70,11 @@ _register_scan("cumsum")
 _register_scan("cumprod")
 
 
+@lowers("", "recurrence")
+def _recurrence(_: Call, a: Description, b: Description, initial: Description) -> Any:
+    return find_function("recurrence")(a, b, 0, initial=initial)
+
+
 @lowers(_TOPIC, "var.correction", implied="keepdim")
 def _variance(_: Call, x: Description, dim: Dims, correction: float | None) -> Description:
     x = reduced(x, dim)

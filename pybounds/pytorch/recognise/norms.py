@@ -33,7 +33,7 @@ def as_norm(call: Call, root: str, position: int, x: Any, scale: Any, steps: Des
 
 def _arguments(call: Call, node: Any, *names: str, **keywords: Any) -> tuple[Any, ...]:
     """Those of `node`, if it is one of the operators `names` and has the call's own wide type."""
-    if getattr(node, "op", None) != "call_function" or operator_name(node.target) not in names:
+    if not getattr(node, "target", None) or operator_name(node.target) not in names:
         return ()
     wide = call.dtype in ("float32", "float64") and node.meta["val"].dtype == call.example.dtype
     return tuple(node.args) if wide and node.kwargs == keywords and not source_of(node).frozen else ()

@@ -26,23 +26,19 @@ def is_composite(func: Any) -> bool:
     return _has_kernel(func, "CompositeImplicitAutograd")
 
 
+def autocasting() -> list[str]:
+    """The kinds of device for which autocast is on."""
+    # Inside an operator it always seems off, so the state is taken from where that was called.
+    with torch.overrides.enable_reentrant_dispatch():
+        return [kind for kind in ("cpu", "cuda", "xpu") if torch.is_autocast_enabled(kind)]
+
+
 def under_autocast(func: Any) -> AbstractContextManager[Any]:
     """Autocast reaches the parts of an operator, unless it has a rule for the whole."""
-    active = [kind for kind in ("cpu", "cuda", "xpu") if _autocasting(kind)]
-    if active and not any(_casts(func, kind) for kind in active):
+    if (active := autocasting()) and not any(_has_kernel(func, f"Autocast{kind.upper()}") for kind in active):
         reentrant: AbstractContextManager[Any] = torch.overrides.enable_reentrant_dispatch()
         return reentrant
     return nullcontext()
-
-
-def _autocasting(kind: str) -> bool:
-    # Inside an operator autocast always seems off, so the state is taken from where it was called.
-    with torch.overrides.enable_reentrant_dispatch():
-        return bool(torch.is_autocast_enabled(kind))
-
-
-def _casts(func: Any, kind: str) -> bool:
-    return _has_kernel(func, f"Autocast{kind.upper()}")
 
 
 @cache

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from pybounds.pytorch.equations import contraction
 from pybounds.pytorch.schemas import Signature, find_operator
+from pybounds.pytorch.tracing.decompositions import autocasting, under_autocast
 
 aten = torch.ops.aten
 
@@ -185,3 +187,13 @@ def _embedding_renorm(x: Any, indices: Any, max_norm: float, norm_type: float) -
     )
     norms = torch.linalg.vector_norm(x, norm_type, 1, keepdim=True)
     return torch.where(used[:, None] & (norms > max_norm), x * (max_norm / (norms + 1e-7)), x)
+
+
+@defines("einsum")
+def _einsum(equation: str, tensors: Sequence[Any], path: Any) -> Any:
+    """One product of two operands stays whole."""
+    whole = len(tensors) == 2 and contraction(equation, tuple(x.shape for x in tensors))
+    if whole and not autocasting():
+        return NotImplemented
+    with under_autocast(aten.einsum.default):
+        return aten.einsum.default.decompose(equation, tensors, path=path)

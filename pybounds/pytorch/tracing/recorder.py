@@ -26,9 +26,9 @@ _NEED_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, answer: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, program: Program, answer: Callable[[Any, Any], Any] | None = None) -> None:
         super().__init__()
-        self.program, self.modules = Program(), [""]
+        self.program, self.modules = program, [""]
         self._answer = answer
         """Gives a node's values, for `read` or for `nonzero`, as a tensor on the host."""
         self._shapes = Shapes()
@@ -58,14 +58,23 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return self._adopted[id(x)]
 
     def _placeholder(self, example: Any, device: Any) -> Traced:
-        node = self.program.graph.placeholder("x")
-        node.meta.update(val=example, order=len(self.program.graph.nodes))
+        node = self.program.graph.add(None, (), {}, val=example)
         return Traced.of(self, Value(example, Memory(node)), device)
 
-    def _emit(self, target: Any, args: Any, keywords: dict[str, Any], example: Any, source: Source) -> Any:
-        node = self.program.graph.create_node("call_function", target, tuple(args), keywords, name="y")
-        node.meta.update(val=example, order=len(self.program.graph.nodes), source=source)
-        return node
+    def holding(self, node: Any) -> Traced:
+        return Traced.of(self, Value(node.meta["val"], Memory(node)), "cpu")
+
+    @contextmanager
+    def on_behalf_of(self, source: Source) -> Iterator[None]:
+        """Operators that run inside are parts of this one call."""
+        self._source = source
+        try:
+            yield
+        finally:
+            self._source = None
+
+    def emit(self, target: Any, args: Any, keywords: dict[str, Any], example: Any, source: Source) -> Any:
+        return self.program.graph.add(target, args, keywords, val=example, source=source)
 
     def node_of(self, x: Traced | Value) -> Any:
         """What a tensor holds now."""
@@ -76,11 +85,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 geometries, parts, sources = zip(*memory.writes, strict=True)
                 args = [memory.node, value.example.stride(), geometries, parts]
                 source = Source("an assignment", False, sources[-1].module)
-                memory.node, memory.writes = self._emit(overwritten, args, {}, value.example, source), []
+                memory.node, memory.writes = self.emit(overwritten, args, {}, value.example, source), []
             return memory.node
         if value.version != memory.version:
             args = [self.node_of(view.base), *view.args]
-            value.node = self._emit(view.target, args, view.keywords, value.example, view.source)
+            value.node = self.emit(view.target, args, view.keywords, value.example, view.source)
             value.version = memory.version
         return value.node
 
@@ -109,9 +118,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _look(self, target: Any, x: Any) -> Any:
         operand = self.node_of(self.adopt(x))
+        assert self._answer is not None
         seen = target(self._answer(operand, target)).clone()
         example = torch.empty_like(seen, device="meta")
-        node = self._emit(target, [operand], {}, example, self._current("reading a value"))
+        node = self.emit(target, [operand], {}, example, self._current("reading a value"))
         node.meta["read"] = seen
         self.program.reads.append(node)
         return node
@@ -121,7 +131,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         values = dict(self.program.held)
         with _disable_current_modes():
             for node in ancestors([wanted := self.node_of(x)], values):
-                if node.op == "placeholder":
+                if node.target is None:
                     raise Refusal(
                         "The reference kept a traced tensor from an earlier call. Let it keep no state."
                     )
@@ -164,14 +174,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
         example, source = self._shapes.of(func, args, keywords), self._current("")
         named = dict(zip(keywords, mapped(keywords.values(), node_of, Traced), strict=True))
-        node = self._emit(func, mapped(args, node_of, Traced), named, example, source)
+        node = self.emit(func, mapped(args, node_of, Traced), named, example, source)
         device = device_of(operands, keywords)
 
         def result(node: Any) -> Any:
             made = node.meta["val"]
             if not isinstance(made, tuple | list):
                 return Traced.of(self, Value(made, Memory(node)), device) if examples(node) else made
-            parts = (self._emit(operator.getitem, (node, at), {}, x, source) for at, x in enumerate(made))
+            parts = (self.emit(operator.getitem, (node, at), {}, x, source) for at, x in enumerate(made))
             return (list if isinstance(made, list) else tuple)(map(result, parts))
 
         return result(node)
@@ -190,7 +200,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if func is aten.as_strided.default:
             if (
                 by_name(func, args, keywords)["storage_offset"] is not None
-                and base.memory.node.op == "placeholder"
+                and base.memory.node.target is None
             ):
                 raise Refusal("as_strided: an input's offset in its storage is unknown. Slice it instead.")
             view = View(strided, base.root, [base.root.example.stride(), geometry(example)], {}, source)

@@ -16,7 +16,8 @@ _META = torch.device("meta")
 
 def _key(x: Any) -> Any:
     if isinstance(x, Traced):
-        return x.dtype, x.shape, x.stride()
+        example = x.traced.example
+        return example.dtype, example.shape, example.stride()
     return tuple(map(_key, x)) if isinstance(x, list | tuple) else (type(x), x)
 
 
