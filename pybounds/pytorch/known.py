@@ -22,9 +22,11 @@ class Certainty(IntEnum):
     """How far every correct kernel agrees on a value."""
 
     EXACT = 0
-    CHOSEN = 1
+    ROUTED = 1
+    """The positions at which a choice came out a certain way. A close call may add or remove one."""
+    CHOSEN = 2
     """Integers or conditions that rest on a choice, such as a top-k. They agree but for close calls."""
-    ROUNDED = 2
+    ROUNDED = 3
 
 
 def exact_values(x: Description, dtype: Any) -> Any:
@@ -55,8 +57,7 @@ def nonzero(mask: Description, found: Any) -> Description:
 
 
 def unless_doubtful(x: Description, doubt: Description) -> Description:
-    """`x`, of which nothing is known where the condition `doubt`, false in exact arithmetic, may hold."""
-    if not doubt.ndim:
-        return x[None][where(doubt, np.int64(1), np.int64(0))]
-    positions = np.arange(x.size).reshape(x.shape)
-    return x.reshape(-1)[where(doubt, positions + 1, positions)]
+    """`x`, of which nothing is known where `doubt` may hold. That is a condition on the leading axes,
+    which is false in exact arithmetic."""
+    positions = np.arange(doubt.size).reshape(doubt.shape)
+    return x.reshape(doubt.size, *x.shape[doubt.ndim :])[where(doubt, positions + 1, positions)]

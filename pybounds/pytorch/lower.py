@@ -154,13 +154,15 @@ class Lowering:
     def _certainty_of(self, node: Any, value: Any) -> Certainty:
         if not any(isinstance(x, Description) for x in (value if isinstance(value, list) else [value])):
             return Certainty.EXACT
+        if "read" in node.meta:
+            return Certainty.ROUTED
         maker = node.args[0] if node.target is operator.getitem else node
         entry, carried = (
             _entry(maker),
             max(map(self.certainty, maker.all_input_nodes), default=Certainty.EXACT),
         )
         if not floating(node):
-            return Certainty.CHOSEN if entry and entry.chooses else carried
+            return Certainty.CHOSEN if entry and entry.kind == Kind.CHOOSES else carried
         kept = isinstance(value, Description) and (value.dtype or (entry and entry.kind in _EXACT))
         return Certainty.EXACT if kept and carried == Certainty.EXACT else Certainty.ROUNDED
 
@@ -180,18 +182,20 @@ class Lowering:
         exact = entry is not None and entry.kind in _EXACT
         described = any(isinstance(self.values[source], Description) for source in sources)
         integral = not floating(node, *sources)
-        if not described and (integral or (exact and not (entry and entry.chooses))):
+        if not described and (integral or exact):
             return _run(node, args, keywords)
         certainty = max(map(self.certainty, sources), default=Certainty.EXACT)
         moves = entry is not None and entry.kind == Kind.MOVES
         if certainty == Certainty.EXACT and not moves and (integral or _rounds_nothing(node)):
             return self._on_known(node)
+        # Integers that rest on a choice are followed as far as the ops go. A sort of them is all ties.
+        by_values = integral and certainty != Certainty.ROUNDED
         try:
-            if entry is None or not examples(node):
+            if entry is None or not examples(node) or (by_values and entry.kind == Kind.CHOOSES):
                 raise Refusal(refusals.advice(operator_name(node.target)))
             return self._apply(node, entry, args, keywords)
         except Refusal:
-            if not integral or certainty != Certainty.CHOSEN:
+            if not by_values:
                 raise
         for source in sources:
             self._rely_on(source, self.known(source))
@@ -208,7 +212,7 @@ class Lowering:
             raise OtherValues from None
         if not known.same(node.target(now), seen):
             raise OtherValues
-        chosen = self.certainty(source) == Certainty.CHOSEN
+        chosen = self.certainty(source) in (Certainty.ROUTED, Certainty.CHOSEN)
         self._routed |= chosen
         if node.target is not read:
             return known.nonzero(self.values[source], seen) if chosen else seen

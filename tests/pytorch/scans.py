@@ -48,7 +48,9 @@ def gated_linear_attention(q, k, v, gk, fault=None, chunk=8):
     outs, state = [], q.new_zeros(*q.shape[:2], q.shape[-1], v.shape[-1])
     for qc, kc, vc, gc in zip(*(x.split(chunk, 2) for x in (q * q.shape[-1] ** -0.5, k, v, gk)), strict=True):
         g = gc.cumsum(2)
-        scores = (qc[:, :, :, None] * kc[:, :, None] * (g[:, :, :, None] - g[:, :, None]).clamp(max=0).exp()).sum(-1)
+        scores = (
+            qc[:, :, :, None] * kc[:, :, None] * (g[:, :, :, None] - g[:, :, None]).clamp(max=0).exp()
+        ).sum(-1)
         outs.append((qc * g.exp()) @ state + scores.tril(-1 if fault == "no diagonal" else 0) @ vc)
         decay = g[:, :, -2 if fault == "the last gate of a chunk is lost" else -1]
         state = state * decay.exp()[..., None] + (kc * (g[:, :, -1:] - g).exp()).mT @ vc
@@ -56,7 +58,10 @@ def gated_linear_attention(q, k, v, gk, fault=None, chunk=8):
 
 
 def scan_inputs(dtype, length=48, width=8, states=4):
-    (u, delta, z), (B, C) = torch.randn(3, 1, width, length).to(dtype), torch.randn(2, 1, states, length).to(dtype)
+    (u, delta, z), (B, C) = (
+        torch.randn(3, 1, width, length).to(dtype),
+        torch.randn(2, 1, states, length).to(dtype),
+    )
     return u, delta - 2, -torch.rand(width, states), B, C, torch.randn(width), z
 
 

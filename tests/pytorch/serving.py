@@ -5,6 +5,7 @@ import itertools
 import math
 
 import torch
+import torch.nn.functional as F
 
 LOG2E = math.log2(math.e)
 
@@ -93,3 +94,95 @@ def int4_product(x, packed, scales, zeros, fault=None):
         at = min((k + (fault == "a scale that changes one term early")) // group, len(scales) - 1)
         total += x[:, k, None].float() * ((code - zeros[k // group]).to(x.dtype) * scales[at]).float()
     return total.to(x.dtype)
+
+
+def per_token_int8_reference(x):
+    scale = x.float().abs().amax(dim=-1, keepdim=True).clamp(min=1e-10) / 127
+    return torch.round(x.float() / scale).clamp(-128, 127).to(torch.int8), scale
+
+
+def per_token_int8(x, fault=None):
+    peak = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)).float().clamp(min=1e-10)
+    scaled = x.float() * (127 / peak)
+    scaled = scaled.bfloat16().float() if fault == "a rounding through bfloat16" else scaled
+    return (scaled if fault == "truncation" else scaled.round()).to(torch.int8), peak * (1 / 127)
+
+
+def mxfp8_reference(x):
+    blocks = x.float().reshape(len(x), -1, 32)
+    exponent = torch.floor(torch.log2(blocks.abs().amax(-1, keepdim=True))) - 8
+    codes = (blocks / torch.exp2(exponent)).clamp(-448, 448).to(torch.float8_e4m3fn)
+    return codes.reshape(x.shape), (exponent + 127).to(torch.uint8).squeeze(-1)
+
+
+def mxfp8(x, fault=None):
+    """It takes the exponent from the bits of the greatest element."""
+    blocks = x.float().reshape(len(x), -1, 32)
+    peak = blocks[..., : 31 if fault == "the last element is not in the maximum" else 32].abs().amax(-1)
+    biased = (peak.view(torch.int32) >> 23) - 8
+    scaled = blocks * ((254 - biased) << 23).view(torch.float32)[..., None]
+    scaled = scaled.bfloat16().float() if fault == "a rounding through bfloat16" else scaled
+    return scaled.clamp(-448, 448).to(torch.float8_e4m3fn).reshape(x.shape), biased.to(torch.uint8)
+
+
+def _expert(x, up, down):
+    gate, value = (x @ up.T).chunk(2, -1)
+    return (F.silu(gate) * value) @ down.T
+
+
+def moe_by_masks_reference(x, router, up, down):
+    weights, ids = torch.topk(torch.softmax(x @ router.T, dim=-1, dtype=torch.float32), 2)
+    weights = weights / weights.sum(-1, keepdim=True)
+    copies, ids = x.view(len(x), 1, -1).repeat(1, 2, 1).reshape(2 * len(x), -1), ids.view(-1)
+    out = torch.zeros_like(copies)
+    for expert in range(len(up)):
+        mask = ids == expert
+        if mask.sum():
+            out[mask] = _expert(copies[mask], up[expert], down[expert])
+    return (out.view(len(x), 2, -1) * weights[..., None].to(x.dtype)).sum(1)
+
+
+def moe_by_indices_reference(x, router, up, down):
+    weights, ids = torch.topk(F.softmax(F.linear(x, router), dim=1, dtype=torch.float), 2, dim=-1)
+    weights /= weights.sum(dim=-1, keepdim=True)
+    out, routed = torch.zeros_like(x), F.one_hot(ids, num_classes=len(up)).permute(2, 1, 0)
+    for expert in range(len(up)):
+        slot, token = torch.where(routed[expert])
+        shares = _expert(x[None, token].reshape(-1, x.shape[1]), up[expert], down[expert])
+        out.index_add_(0, token, (shares * weights[token, slot, None]).to(x.dtype))
+    return out
+
+
+def moe(x, router, up, down, fault=None):
+    """Token by token, in float32. It prefers the later expert in a tie."""
+    probabilities = (x.float() @ router.float().T).softmax(-1)
+    weights, ids = probabilities.flip(-1).sort(dim=-1, descending=True, stable=True)
+    weights, ids = weights[:, :2], len(up) - 1 - ids[:, :2]
+    weights = (
+        weights if fault == "weights that are not normalised" else weights / weights.sum(-1, keepdim=True)
+    )
+    out = torch.zeros(x.shape)
+    for token, slot in itertools.product(range(len(x)), range(2)):
+        expert = ids[token, slot]
+        if fault != "an expert's capacity drops tokens" or (ids[:token] == expert).sum() < 12:
+            out[token] += weights[token, slot] * _expert(
+                x[token].float(), up[expert].float(), down[expert].float()
+            )
+    return out.to(x.dtype)
+
+
+def adamw_reference(p, grad, mean, square, step):
+    step += 1
+    p.mul_(1 - 1e-2 * 0.1)
+    mean.lerp_(grad, 1 - 0.9)
+    square.mul_(0.95).addcmul_(grad, grad, value=1 - 0.95)
+    root = (square.sqrt() / math.sqrt(1 - 0.95 ** step.item())).add_(1e-3)
+    return p.addcdiv_(mean, root, value=-1e-2 / (1 - 0.9 ** step.item())), mean, square
+
+
+def adamw(p, grad, mean, square, step, fault=None):
+    count = int(step) + (fault != "a stale count of steps")
+    mean, square = 0.9 * mean + 0.1 * grad, 0.95 * square + 0.05 * grad * grad
+    unbiased = square / (1 - 0.95**count)
+    root = (unbiased + 1e-3).sqrt() if fault == "epsilon under the root" else unbiased.sqrt() + 1e-3
+    return p - 1e-2 * (mean / (1 - 0.9**count) / root + 0.1 * p), mean, square

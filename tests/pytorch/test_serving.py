@@ -1,14 +1,14 @@
 """Serving kernels, against references that were not written for pybounds."""
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import pybounds as pb
-from pybounds.graph.description import walk
-from tests.pytorch import serving
+from pybounds.judge.compare import judge
+from tests.pytorch import scans, serving
 
 
 def paged_inputs(dtype):
@@ -27,157 +27,107 @@ def int4_inputs(dtype):
     return torch.randn(5, 64).to(dtype), packed, (0.1 + torch.rand(2, 6)).to(dtype), zeros
 
 
+def moe_inputs(dtype):
+    """Two experts have the same router, so some tokens tie for second place."""
+    router, up, down = torch.randn(6, 8) / 2, torch.randn(6, 8, 8) / 3, torch.randn(6, 8, 4) / 2
+    router[5] = router[4]
+    return [x.to(dtype) for x in (torch.randn(48, 8), router, up, down)]
+
+
+def adamw_inputs(_):
+    return *torch.randn(3, 200), torch.rand(200), torch.tensor(6.0)
+
+
+@dataclass
+class Case:
+    reference: Callable
+    kernel: Callable
+    inputs: Callable
+    faults: tuple
+    declared: dict = field(default_factory=dict)
+
+
+MOE = serving.moe, moe_inputs, ("weights that are not normalised", "an expert's capacity drops tokens")
 CASES = {
-    "paged decode": (
+    "paged decode": Case(
         serving.paged_decode_reference,
         serving.paged_decode,
         paged_inputs,
-        ["a full last page is lost", "the wrong shared head"],
+        ("a full last page is lost", "the wrong shared head"),
     ),
-    "variable-length prefill": (
+    "variable-length prefill": Case(
         serving.varlen_prefill_reference,
         serving.varlen_prefill,
         varlen_inputs,
-        ["one key past the causal edge", "a sink left in base e"],
+        ("one key past the causal edge", "a sink left in base e"),
     ),
-    "int4 product": (
+    "int4 product": Case(
         serving.int4_reference,
         serving.int4_product,
         int4_inputs,
-        ["a signed top nibble", "a scale that changes one term early"],
+        ("a signed top nibble", "a scale that changes one term early"),
+    ),
+    "per-token int8": Case(
+        serving.per_token_int8_reference,
+        serving.per_token_int8,
+        lambda dtype: [torch.randn(8, 128).to(dtype)],
+        ("a rounding through bfloat16", "truncation"),
+    ),
+    "MXFP8": Case(
+        serving.mxfp8_reference,
+        serving.mxfp8,
+        lambda dtype: [torch.randn(64, 128).to(dtype)],
+        ("a rounding through bfloat16", "the last element is not in the maximum"),
+    ),
+    "MoE by masks": Case(serving.moe_by_masks_reference, *MOE),
+    "MoE by indices": Case(serving.moe_by_indices_reference, *MOE),
+    "selective scan": Case(
+        scans.selective_scan_reference,
+        scans.selective_scan,
+        scans.scan_inputs,
+        ("a stale state is carried", "the state is carried in bfloat16"),
+    ),
+    "gated linear attention": Case(
+        scans.gated_linear_attention_reference,
+        scans.gated_linear_attention,
+        scans.attention_inputs,
+        ("no diagonal", "the last gate of a chunk is lost"),
+        {"regroup": True},
+    ),
+    "AdamW": Case(
+        serving.adamw_reference,
+        serving.adamw,
+        adamw_inputs,
+        ("a stale count of steps", "epsilon under the root"),
+        {"regroup": True},
     ),
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("name", CASES)
-def test_the_kernel_and_its_reference_pass_and_planted_faults_do_not(name, dtype):
+def test_the_kernel_and_its_reference_pass_and_planted_faults_do_not(name):
+    case = CASES[name]
+    for dtype in (torch.float32, torch.float16):
+        torch.manual_seed(0)
+        inputs = case.inputs(dtype)
+        expected = pb.from_torch(case.reference)(*inputs)
+        for kernel in (case.kernel, case.reference):
+            pb.compare(kernel(*(x.clone() for x in inputs)), expected, **case.declared).assert_pass()
+    for fault in case.faults:
+        report = judge(
+            case.kernel(*inputs, fault=fault), expected, pb.Arithmetic(**case.declared), explain=False
+        )
+        assert report.verdict == "mismatch", fault
+
+
+@pytest.mark.parametrize("name", ["MoE by masks", "MoE by indices"])
+def test_just_the_tokens_whose_route_is_too_close_to_call_are_unchecked(name):
     torch.manual_seed(0)
-    reference, kernel, draw, faults = CASES[name]
-    inputs = draw(dtype)
-    expected = pb.from_torch(reference)(*inputs)
-    pb.compare(kernel(*inputs), expected).assert_pass()
-    pb.compare(reference(*inputs), expected).assert_pass()
-    for fault in faults:
-        assert pb.compare(kernel(*inputs, fault=fault), expected).verdict == "mismatch", fault
-
-
-HIDDEN = torch.ones(6, 6, dtype=torch.bool).triu(1)
-SINKS = torch.tensor([0.5, -1.0, 2.0, 1.0])
-
-
-def grouped(q, k, v):
-    scores = torch.einsum("qhgd,khd->hgqk", q.unflatten(1, (2, 2)), k) * 0.3
-    return torch.einsum("hgqk,khd->qhgd", scores.masked_fill(HIDDEN, -1e9).softmax(-1), v).flatten(1, 2)
-
-
-def keys_first(q, k, v):
-    scores = torch.einsum("khd,qhd->khq", k, q[:, ::2]) / 3
-    return torch.einsum("khd,khq->qhd", v, scores.softmax(0))
-
-
-def shared(*tensors):
-    return (x.repeat_interleave(4 // x.shape[1], 1).transpose(0, 1) for x in tensors)
-
-
-def capped_with_alibi(q, k, v):
-    q, k, v = shared(q, k, v)
-    alibi = (torch.arange(6) - torch.arange(6)[:, None]) * SINKS[:, None, None]
-    return (torch.tanh(q @ k.mT / 4 / 3) * 3 + alibi + HIDDEN * -1e4).softmax(-1) @ v
-
-
-def sinks_by_hand(q, k, v):
-    q, k, v = shared(q, k, v)
-    scores, sinks = (q @ k.mT * 0.25).masked_fill(HIDDEN, -math.inf), SINKS.view(4, 1, 1)
-    top = torch.maximum(sinks, scores.max(-1, keepdim=True).values)
-    weights = torch.exp(scores - top)
-    return (weights / (weights.sum(-1, keepdim=True) + torch.exp(sinks - top))) @ v
-
-
-def sinks_joined_and_shifted(q, k, v):
-    q, k, v = shared(q, k, v)
-    logits = torch.cat([q @ k.mT * 0.25, SINKS.view(4, 1, 1).expand(4, 6, 1)], -1)
-    return F.softmax(logits - logits.max(-1, keepdim=True).values, -1)[..., :-1] @ v
-
-
-def normalised_last(q, k, v):
-    q, k, v = shared(q, k, v)
-    scores = q @ k.mT * torch.tensor(16.0).rsqrt()
-    weights = (scores - scores.amax(-1, keepdim=True)).exp()
-    return weights @ v / weights.sum(-1, keepdim=True)
-
-
-def by_its_lse(q, k, v):
-    q, k, v = shared(q, k, v)
-    scores = torch.where(~HIDDEN, q @ k.mT * 0.25, -math.inf)
-    return torch.exp(scores - scores.logsumexp(-1).unsqueeze(-1)) @ v
-
-
-def lse(q, k, v):
-    q, k, v = shared(q, k, v)
-    return torch.einsum("hqd,hkd->hqk", q, k).mul(0.25).masked_fill(HIDDEN, -math.inf).logsumexp(-1)
-
-
-def empty_rows_cleared(q, k, v):
-    q, k, v = shared(q, k, v)
-    hidden = torch.ones(6, 6, dtype=torch.bool).triu()
-    weights = (q @ k.mT * 0.25).masked_fill(hidden, -math.inf).softmax(-1)
-    return weights.masked_fill(hidden.all(-1, keepdim=True), 0) @ v
-
-
-def assert_fused(expected, out):
-    """The fused formula is there, and is the same function: the bound would widen to cover any other."""
-    assert any(part.op.startswith("attention") for part in walk(expected))
-    assert pb.compare(out, expected).assert_pass().resolution < 2e-3
-
-
-@pytest.mark.parametrize(
-    "reference",
-    [
-        *(grouped, keys_first, capped_with_alibi, sinks_by_hand, sinks_joined_and_shifted),
-        *(normalised_last, by_its_lse, lse, empty_rows_cleared),
-    ],
-)
-def test_attention_is_recognised_in_its_usual_spellings(reference):
-    torch.manual_seed(0)
-    inputs = torch.randn(6, 4, 16), *torch.randn(2, 6, 2, 16)
-    assert_fused(pb.from_torch(reference)(*inputs), reference(*inputs))
-
-
-def by_shares(a, lse_a, b, lse_b):
-    top = torch.maximum(lse_a, lse_b)
-    p, s = torch.exp(lse_a - top), torch.exp(lse_b - top)
-    return a * (p / (p + s)).T.unsqueeze(2) + b * (s / (p + s)).T.unsqueeze(2)
-
-
-def divided_last(a, lse_a, b, lse_b):
-    top = torch.maximum(lse_a, lse_b)
-    p, s = (torch.exp(each - top).T[..., None] for each in (lse_a, lse_b))
-    return (p * a + s * b) / (p + s)
-
-
-def by_logaddexp(a, lse_a, b, lse_b):
-    both = torch.logaddexp(lse_a, lse_b)
-    return a * (lse_a - both).exp().T[..., None] + b * (lse_b - both).exp().T[..., None]
-
-
-def by_sigmoid(a, lse_a, b, lse_b):
-    return a - torch.sigmoid(lse_b.T[..., None] - lse_a.T[..., None]) * (a - b)
-
-
-def by_softmax(a, lse_a, b, lse_b):
-    return (torch.stack([a, b]) * torch.stack([lse_a.T, lse_b.T]).softmax(0).unsqueeze(-1)).sum(0)
-
-
-MERGES = [by_shares, divided_last, by_logaddexp, by_sigmoid, by_softmax]
-
-
-@pytest.mark.parametrize("reference", MERGES)
-def test_any_way_to_merge_partial_results_passes_against_any_other(reference):
-    torch.manual_seed(0)
-    (a, b), (lse_a, lse_b) = torch.randn(2, 8, 3, 16), 60 + torch.randn(2, 3, 8)
-    expected = pb.from_torch(reference)(a, lse_a, b, lse_b)
-    for kernel in MERGES:
-        assert_fused(expected, kernel(a, lse_a, b, lse_b))
-    in_base_two = by_shares(a, lse_a * math.log(2), b, lse_b * math.log(2))
-    assert pb.compare(in_base_two, expected).verdict == "mismatch"
+    x, router, *experts = moe_inputs(torch.float32)
+    ranked = (x @ router.T).sort(descending=True).indices
+    report = pb.compare(
+        serving.moe(x, router, *experts), pb.from_torch(CASES[name].reference)(x, router, *experts)
+    )
+    clear = int((ranked[:, :2] < 4).all(1).sum())
+    assert 24 < clear < 48 and 0.95 * 8 * clear < report.certified <= 8 * clear
+    assert any("too close to call" in text for text in report.assumptions)

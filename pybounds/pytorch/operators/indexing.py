@@ -1,12 +1,10 @@
-"""Operators that move elements to or from the indices in a tensor."""
+"""Operators that take elements from the indices in a tensor."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import torch
 
-from pybounds.errors import Refusal, UsageError
+from pybounds.errors import UsageError
 from pybounds.graph.description import Description
 from pybounds.graph.tiles import along
 from pybounds.ops.casts import intermediate
@@ -14,9 +12,7 @@ from pybounds.ops.indexing.spec import take_along_axis
 from pybounds.ops.pooling import first_extreme
 from pybounds.ops.selection.spec import where
 from pybounds.ops.structure.spec import broadcast_to, detach, move_axis
-from pybounds.pytorch.known import unless_doubtful
 from pybounds.pytorch.operators.table import Call, Kind, lowers
-from pybounds.pytorch.operators.views import by_position
 
 _TOPIC = "Indexing"
 
@@ -86,75 +82,3 @@ def _embedding_bag(
     if mode == 2:
         return where(counts > 0, first_extreme("maximum", terms), 0.0)
     return terms.sum(-1) if mode == 0 else intermediate(terms.sum(-1)) / counts.clip(1, None)
-
-
-@lowers(_TOPIC, "scatter.src", Kind.MOVES)
-def _scatter(call: Call, x: Description, dim: int, index: Description, src: Description) -> Description:
-    if not index.size:
-        return x
-    src = _at_least_1d(src)[tuple(map(slice, _at_least_1d(index).shape))].reshape(index.shape)
-    if call.is_exact(index):
-        return by_position(call, {"x": x, "dim": dim, "index": call.known(index).long(), "src": src})
-    return _scatter_choices(x, dim, index, src)
-
-
-@lowers(_TOPIC, "scatter.value", Kind.MOVES)
-def _scatter_value(call: Call, x: Description, dim: int, index: Description, value: float) -> Description:
-    if not call.is_exact(index):
-        return _scatter_choices(x, dim, index, broadcast_to(call.number(value), index.shape))
-    chosen = torch.zeros(x.shape, dtype=torch.bool).scatter(dim, call.known(index).long(), True)
-    return where(chosen, call.number(value), x)
-
-
-def _scatter_choices(x: Description, dim: int, index: Description, src: Description) -> Description:
-    """A comparison for each choice covers every index that it may be."""
-    if any(a != b for at, (a, b) in enumerate(zip(x.shape, index.shape, strict=True)) if at != dim % x.ndim):
-        raise Refusal("its indices are choices, for only a part of the tensor. Slice the tensor first.")
-    positions = np.arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
-    for at in range(index.shape[dim]):
-        one = along(dim, slice(at, at + 1))
-        x = where(index[one] == positions, src[one], x)
-    return x
-
-
-@lowers(_TOPIC, "index_put _unsafe_index_put", Kind.MOVES)
-def _index_put(
-    call: Call, x: Description, indices: Sequence[Any], values: Description, accumulate: bool
-) -> Description:
-    if accumulate:
-        raise Refusal("it accumulates.")
-    given = [index for index in indices if index is not None]
-    mask = None
-    if len(given) == 1 and given[0].dtype == "bool":
-        after = x.ndim - given[0].ndim - next(at for at, index in enumerate(indices) if index is not None)
-        mask = given[0].reshape(*given[0].shape, *[1] * after)
-        if values.size == 1:
-            return where(mask, values.reshape(()), x)
-    known = [None if index is None else call.known(index) for index in indices]
-    result = by_position(call, {"x": x, "indices": known, "values": values})
-    for index in given:
-        if mask is not None and not call.is_exact(index):
-            result = unless_doubtful(
-                result, broadcast_to(mask != call.known(index).reshape(mask.shape), x.shape)
-            )
-        elif not call.is_exact(index):
-            result = _doubted_where_written(call, result, known, indices, index)
-    return result
-
-
-def _doubted_where_written(
-    call: Call, result: Description, known: Sequence[Any], indices: Sequence[Any], index: Description
-) -> Description:
-    if not index.size:
-        return result
-    # Each element that is written learns which of this tensor's indices sent it there.
-    key = tuple(slice(None) if each is None else each for each in known)
-    shape = np.broadcast_shapes(*(each.shape for each in indices if each is not None))
-    senders = torch.zeros(result.shape, dtype=torch.int64)
-    written = torch.zeros(result.shape, dtype=torch.bool).index_put_(known, torch.tensor(True))
-    numbers = torch.arange(index.size).reshape(index.shape).expand(shape)
-    places = [at for at, each in enumerate(indices) if each is not None]
-    before = places[0] if places[-1] - places[0] < len(places) else 0
-    senders[key] = numbers.reshape(*shape, *[1] * (senders[key].ndim - before - len(shape)))
-    doubt = (index != call.known(index)).reshape(-1)[senders]
-    return unless_doubtful(result, doubt & written.numpy())

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from pybounds.arrays.dtypes import is_float
-from pybounds.errors import Refusal
 from pybounds.graph.description import Description, describe
 from pybounds.graph.passes import stored_dtype
 from pybounds.ops.casts import cast
+from pybounds.ops.integers import to_integer
 from pybounds.ops.quantisation import quantize
 from pybounds.ops.structure.spec import broadcast_to
 from pybounds.pytorch.operators.table import Call, Kind, holds_number, lowers
@@ -68,9 +68,7 @@ def _convert(call: Call, x: Description) -> Description:
     if call.dtype == "bool":
         return x != 0
     if not is_float(call.dtype):
-        if call.traced(x).is_floating_point():
-            raise Refusal(f"it cuts a floating-point number to {call.dtype}.")
-        return x
+        return to_integer(x, call.dtype)
     if call.stored and call.example.element_size() == 1 and stored_dtype(x) != call.dtype:
         # An output of so few bits is a quantiser's codes. A kernel that rounds twice gives others.
         return quantize(cast(x, "float32") if x.wide else x, call.dtype)

@@ -57,7 +57,7 @@ def _multiply(call: Call, x: Any, other: Any) -> Description:
 
 
 @lowers(_ARITHMETIC, "div.Tensor div.Scalar")
-def _divide(call: Call, x: Any, other: Any) -> Description:
+def divide(call: Call, x: Any, other: Any) -> Description:
     dividend, divisor = _factor(call, x), _factor(call, other)
     steps = as_normalised_attention(call, dividend, divisor, as_merge(call, dividend / divisor))
     return as_norm(call, "sqrt", 0, x, other, steps)
@@ -74,10 +74,10 @@ def _power(call: Call, x: Description, exponent: float) -> Description:
     return exp(call.number(exponent) * log(x))
 
 
-@lowers(_ARITHMETIC, "pow.Scalar")
-def _power_of(call: Call, x: float, exponent: Description) -> Description:
-    if not x > 0:
-        raise Refusal("its base is not positive. Take the sign out first.")
+@lowers(_ARITHMETIC, "pow.Scalar pow.Tensor_Tensor")
+def _power_of(call: Call, x: Any, exponent: Description) -> Description:
+    if isinstance(x, Description) or not x > 0:
+        return call.promoted(x) ** call.promoted(exponent)
     return exp(call.promoted(exponent) * log(call.number(x)))
 
 
@@ -89,7 +89,7 @@ def _register_function(name: str, formula: Callable[[Description], Description] 
 
 for _name in (
     *("exp", "exp2", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos"),
-    *("tanh", "erf", "sigmoid", "silu"),
+    *("tanh", "erf", "sigmoid", "silu", "erfc", "tan"),
 ):
     _register_function(_name)
 
@@ -164,8 +164,9 @@ for _name in ("lt", "le", "eq", "ne", "ge", "gt"):
     _register_binary(f"{_name}.Tensor {_name}.Scalar", getattr(operator, _name))
 _register_binary("maximum", maximum)
 _register_binary("minimum", minimum)
-_register_binary("fmax", lambda x, y: where(is_nan(x), y, where(is_nan(y), x, maximum(x, y))))
-_register_binary("fmin", lambda x, y: where(is_nan(x), y, where(is_nan(y), x, minimum(x, y))))
+for _name in ("fmax", "fmin"):
+    _register_binary(_name, find_function(_name))
+_register_binary("copysign.Tensor copysign.Scalar", find_function("copysign"))
 
 
 @lowers(_SELECTION, "clamp clamp.Tensor clamp_min clamp_min.Tensor clamp_max clamp_max.Tensor", Kind.SELECTS)

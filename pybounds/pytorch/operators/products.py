@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from pybounds.arrays.convert import is_torch
-from pybounds.errors import Refusal
 from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
+from pybounds.ops.einsum import einsum
 from pybounds.ops.products.plain import matmul
 from pybounds.ops.products.scaled import scaled_matmul
 from pybounds.ops.selection.spec import either
-from pybounds.ops.structure import transpose
-from pybounds.ops.structure.spec import move_axis
+from pybounds.ops.structure.spec import move_axis, transpose
 from pybounds.pytorch.equations import contraction
 from pybounds.pytorch.operators.table import Call, lowers
 from pybounds.pytorch.recognise.attention import as_attention
@@ -33,7 +32,9 @@ def _mm(call: Call, x: Description, mat2: Description) -> Description:
 
 @lowers(_TOPIC, "einsum", implied="path")
 def _einsum(call: Call, equation: str, tensors: Sequence[Description]) -> Description:
-    left, right, result = contraction(equation, tuple(x.shape for x in tensors)) or ()
+    if len(tensors) > 2:
+        return einsum(equation, *tensors)
+    left, right, result = contraction(equation, tuple(x.shape for x in tensors)) or ["", "", ""]
     sizes = dict(zip(left + right, tensors[0].shape + tensors[1].shape, strict=True))
     batch = [label for label in result if label in left and label in right]
     summed = [label for label in left if label not in result]
@@ -120,8 +121,7 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Any:
-    if (rank := weight.ndim - 2) > 2:
-        raise Refusal("only one and two spatial axes are covered.")
+    rank = weight.ndim - 2
     options = {"stride": stride, "padding": padding, "dilation": dilation}
     options |= {"output_padding": output_padding} if transposed else {}
     per_axis = {name: tuple(given) * (rank // len(given)) for name, given in options.items()}

@@ -7,7 +7,6 @@ from typing import Any
 from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
 from pybounds.ops.casts import intermediate
-from pybounds.ops.pooling import first_extreme
 from pybounds.ops.scans.spec import prod
 from pybounds.ops.softmax.spec import logsumexp
 from pybounds.ops.structure.spec import broadcast_to, rows
@@ -35,8 +34,6 @@ def _register(names: str, reduce: Callable[[Description], Description]) -> None:
 _register("mean mean.dim", lambda x: x.mean(axis=-1))
 _register("amax max", lambda x: x.max(axis=-1))
 _register("amin min", lambda x: x.min(axis=-1))
-_register("max.dim", lambda x: first_extreme("maximum", x))
-_register("min.dim", lambda x: first_extreme("minimum", x))
 _register("prod prod.dim_int", lambda x: prod(x, -1))
 
 
@@ -68,6 +65,7 @@ def _register_scan(name: str) -> None:
 
 _register_scan("cumsum")
 _register_scan("cumprod")
+_register_scan("logcumsumexp")
 
 
 @lowers("", "recurrence")

@@ -14,18 +14,22 @@ from pybounds.ops import pooling
 from pybounds.ops.casts import intermediate
 from pybounds.ops.selection.spec import either, maximum, where
 from pybounds.ops.structure.spec import move_axis, stack
-from pybounds.pytorch.operators.table import Call, lowers
+from pybounds.pytorch.operators.table import Call, Kind, lowers
 
 _TOPIC = "Pooling and interpolation"
 
 
+def _greatest(x: Description, axes: Sequence[pooling.Windows]) -> tuple[Description, Description]:
+    return pooling.pool_maximum(x, axes), pooling.pool_indices(x, axes)
+
+
 def _register_pooling(rank: int) -> None:
-    @lowers(_TOPIC, f"max_pool{rank}d_with_indices")
+    @lowers(_TOPIC, f"max_pool{rank}d_with_indices", Kind.CHOOSES)
     def greatest(
         _: Call, x: Description, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-    ) -> Description:
+    ) -> Any:
         axes = pooling.sliding(x, rank, kernel_size, stride or None, padding, dilation, ceil_mode=ceil_mode)
-        return pooling.pool_maximum(x, axes)
+        return _greatest(x, axes)
 
     @lowers(_TOPIC, f"avg_pool{rank}d")
     def average(
@@ -49,9 +53,9 @@ def _register_pooling(rank: int) -> None:
         )
         return pooling.pool_average(x, axes, divisor_override)
 
-    @lowers(_TOPIC, f"adaptive_max_pool{rank}d")
-    def adaptive_greatest(_: Call, x: Description, output_size: Sequence[int]) -> Description:
-        return pooling.pool_maximum(x, pooling.adaptive(x, output_size))
+    @lowers(_TOPIC, f"adaptive_max_pool{rank}d", Kind.CHOOSES)
+    def adaptive_greatest(_: Call, x: Description, output_size: Sequence[int]) -> Any:
+        return _greatest(x, pooling.adaptive(x, output_size))
 
     @lowers(_TOPIC, f"_adaptive_avg_pool{rank}d")
     def adaptive_average(_: Call, x: Description, output_size: Sequence[int]) -> Description:

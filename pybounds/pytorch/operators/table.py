@@ -41,10 +41,6 @@ class Entry:
     topic: str
     """Its row in the list of operators."""
 
-    @property
-    def chooses(self) -> bool:
-        return self.kind == Kind.CHOOSES
-
 
 OPERATORS: dict[str, Entry] = {}
 
@@ -107,9 +103,9 @@ class Call:
         """The values of an argument that holds indices or conditions, as a tensor on the host."""
         return self.lowering.known(self.source(x))
 
-    def is_exact(self, x: Description) -> bool:
-        """Whether every correct kernel holds the same values for this argument."""
-        return bool(self.lowering.certainty(self.source(x)) == Certainty.EXACT)
+    def certainty(self, x: Description) -> Certainty:
+        """How far correct kernels agree on an argument's values."""
+        return Certainty(self.lowering.certainty(self.source(x)))
 
     def rounded(self, x: Any, dtype: str | None = None) -> Description:
         """`x`, which PyTorch holds in `dtype`; by default in the result's."""

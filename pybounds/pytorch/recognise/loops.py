@@ -27,7 +27,8 @@ _DEEPEST = 64
 def rolled(traced: Trace) -> Trace:
     if not (chains := chains_in(nodes := traced.steps())):
         return traced
-    roller, after = _Roller(Recorder(traced.program)), set()
+    roller = _Roller(Recorder(traced.program))
+    after: set[Node] = set()
     with _disable_current_modes(), torch.autocast("cpu", enabled=False), recording(roller.recorder):
         # Each is tested in its turn, since a rolled chain makes each state depend on all of its terms.
         for chain in filter(is_linear, chains):

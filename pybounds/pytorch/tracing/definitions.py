@@ -58,17 +58,31 @@ def _fill(x: Any, value: Any = 0) -> Any:
     return x.copy_(value if torch.is_tensor(value) else torch.full((), value, dtype=x.dtype, device=x.device))
 
 
+def _is_mask(index: Any) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(x: Any, indices: Sequence[Any]) -> list[Any]:
+    spread: list[Any] = []
+    for index in indices:
+        if _is_mask(index) and index.shape != x.shape[len(spread) : len(spread) + index.ndim]:
+            raise IndexError(f"a mask of shape {tuple(index.shape)} does not fit {tuple(x.shape)}")
+        spread += index.nonzero().unbind(1) if _is_mask(index) else [index]
+    return spread
+
+
 @defines("index.Tensor")
 def _index(x: Any, indices: Sequence[Any]) -> Any:
-    masks = [index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices]
-    if not any(masks):
+    return aten.index.Tensor(x, _without_masks(x, indices)) if any(map(_is_mask, indices)) else NotImplemented
+
+
+@defines("index_put")
+def _index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool) -> Any:
+    """A lone mask that only assigns is kept, since that needs no count of its elements."""
+    given = [index for index in indices if index is not None]
+    if not any(map(_is_mask, given)) or (len(given) == 1 and given[0].dtype == torch.bool and not accumulate):
         return NotImplemented
-    spread: list[Any] = []
-    for index, is_mask in zip(indices, masks, strict=True):
-        if is_mask and index.shape != x.shape[len(spread) : len(spread) + index.ndim]:
-            raise IndexError(f"a mask of shape {tuple(index.shape)} does not fit {tuple(x.shape)}")
-        spread += index.nonzero().unbind(1) if is_mask else [index]
-    return aten.index.Tensor(x, spread)
+    return aten.index_put(x, _without_masks(x, indices), values, accumulate)
 
 
 @defines("masked_select")
@@ -191,8 +205,9 @@ def _embedding_renorm(x: Any, indices: Any, max_norm: float, norm_type: float) -
 
 @defines("einsum")
 def _einsum(equation: str, tensors: Sequence[Any], path: Any) -> Any:
-    """One product of two operands stays whole."""
-    whole = len(tensors) == 2 and contraction(equation, tuple(x.shape for x in tensors))
+    """One product stays whole. So do several, in any order, unless PyTorch rounds to 16 bits between them."""
+    several = len(tensors) > 2 and all(x.dtype in (torch.float32, torch.float64) for x in tensors)
+    whole = several or (len(tensors) == 2 and contraction(equation, tuple(x.shape for x in tensors)))
     if whole and not autocasting():
         return NotImplemented
     with under_autocast(aten.einsum.default):
