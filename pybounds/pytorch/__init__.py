@@ -5,8 +5,18 @@ from functools import partial
 from typing import Any, Literal
 
 from pybounds.arithmetic.declared import Arithmetic, declare
-from pybounds.errors import UsageError
+from pybounds.errors import Refusal, UsageError
 from pybounds.judge.report import Report
+
+_OLDEST_TORCH = (2, 6)
+
+
+def _require_torch() -> None:
+    import torch
+
+    if torch.__version__ < _OLDEST_TORCH:
+        oldest = ".".join(map(str, _OLDEST_TORCH))
+        raise Refusal(f"Tracing a reference needs PyTorch {oldest} or later, not {torch.__version__}. Upgrade it.")
 
 
 def from_torch(
@@ -22,6 +32,7 @@ def from_torch(
         raise UsageError(f"from_torch takes a function or a module, not {type(reference).__name__}.")
     if casts not in ("all", "explicit"):
         raise UsageError(f"casts is 'all' or 'explicit', not {casts!r}.")
+    _require_torch()
     from pybounds.pytorch.spec import TorchSpec
 
     return TorchSpec(reference, every_cast=casts == "all", parameters=parameters)
@@ -46,6 +57,7 @@ def compare_layers(
     declared = declare(arithmetic, keywords)
     if not callable(model):
         raise UsageError(f"compare_layers takes a function or a module, not {type(model).__name__}.")
+    _require_torch()
     from pybounds.pytorch.layers import check_layers, operators, submodules
 
     record = partial(operators, model)

@@ -126,3 +126,9 @@ def test_a_reference_is_traced_for_the_device_that_the_caller_names():
     with kernel_device("meta"):
         assert pb.compare(X + 2, spec(X.numpy()))
     assert pb.compare(X + 1, spec(X.numpy()))
+
+
+def test_a_torch_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
+    with pytest.raises(pb.Refusal, match=r"2\.6 or later, not 2\.5\.1"):
+        pb.from_torch(torch.exp)
