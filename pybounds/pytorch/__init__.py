@@ -16,7 +16,9 @@ def _require_torch() -> None:
 
     if torch.__version__ < _OLDEST_TORCH:
         oldest = ".".join(map(str, _OLDEST_TORCH))
-        raise Refusal(f"Tracing a reference needs PyTorch {oldest} or later, not {torch.__version__}. Upgrade it.")
+        raise Refusal(
+            f"Tracing a reference needs PyTorch {oldest} or later, not {torch.__version__}. Upgrade it."
+        )
 
 
 def from_torch(

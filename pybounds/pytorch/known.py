@@ -1,4 +1,4 @@
-"""The values that a reference may look at, and what follows where they rest on a close call."""
+"""Values that are known while a spec is built, and how a description is marked where one is in doubt."""
 
 from enum import IntEnum
 from typing import Any
@@ -8,14 +8,12 @@ import torch
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.convert import to_numpy, to_torch
+from pybounds.errors import UsageError
 from pybounds.graph.description import Description
 from pybounds.graph.evaluator import Evaluation
 from pybounds.ops.selection.spec import where
-
-ROUTES = (
-    "The reference is traced for the choices that exact arithmetic makes. A choice that is too close to "
-    "call changes only the outputs that the chosen element reaches."
-)
+from pybounds.pytorch.labels import operator_name
+from pybounds.pytorch.program import mapped
 
 
 class Certainty(IntEnum):
@@ -27,6 +25,23 @@ class Certainty(IntEnum):
     CHOSEN = 2
     """Integers or conditions that rest on a choice, such as a top-k. They agree but for close calls."""
     ROUNDED = 3
+
+
+def run(node: Any, args: Any, keywords: Any) -> Any:
+    """An operator that rounds nothing, on real tensors."""
+    # A tensor made here need not have the strides that it had in the trace.
+    target = torch.reshape if operator_name(node.target) in ("view", "_unsafe_view") else node.target
+    devices: list[Any] = []
+    mapped(args, lambda x: devices.append(x.device), torch.Tensor)
+    if away := [device for device in devices if device.type != "cpu"]:
+        args = mapped(args, lambda x: x.to(away[0]), torch.Tensor)
+    if operator_name(node.target) == "view.dtype":
+        args = [args[0].contiguous(), *args[1:]]
+    try:
+        with torch.no_grad():
+            return target(*args, **{name: x for name, x in keywords.items() if name != "device"})
+    except (IndexError, RuntimeError) as error:
+        raise UsageError(f"PyTorch rejects its operands ({error}). Pass values that it accepts.") from None
 
 
 def exact_values(x: Description, dtype: Any) -> Any:

@@ -5,7 +5,6 @@ weight is. Arithmetic on integers is also done for real, on the inputs' values.
 """
 
 import operator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,37 +15,17 @@ from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, describe, walk
 from pybounds.ops.casts import cast, intermediate
-from pybounds.ops.structure.spec import broadcast_to, concatenate, detach
+from pybounds.ops.structure.spec import broadcast_to, detach
 from pybounds.pytorch import known, refusals
 from pybounds.pytorch.known import Certainty
 from pybounds.pytorch.labels import examples, floating, operator_name, source_of
-from pybounds.pytorch.operators import OPERATORS
-from pybounds.pytorch.operators.table import Call, Entry, Kind
-from pybounds.pytorch.program import Node, Trace, ancestors, arguments_of, mapped, read
+from pybounds.pytorch.operators.table import EXACT_KINDS, Call, Entry, Kind, entry_of
+from pybounds.pytorch.program import Node, Trace, ancestors, arguments_of, mapped
+from pybounds.pytorch.reads import Knowledge
 
 _CONVERSIONS = ("to", "_to_copy", "type_as", "copy", "copy_")
 _ROUND_NOTHING = ("view.dtype", "signbit", "searchsorted", "bucketize", "isin")
 """They have no lowering, and PyTorch may run them on floating-point values that are known exactly."""
-
-
-class OtherValues(Exception):
-    """The reference read a value, and it is no longer the one that the trace was made for."""
-
-
-def _run(node: Any, args: Any, keywords: Any) -> Any:
-    # A tensor made here need not have the strides that it had in the trace.
-    target = torch.reshape if operator_name(node.target) in ("view", "_unsafe_view") else node.target
-    devices: list[Any] = []
-    mapped(args, lambda x: devices.append(x.device), torch.Tensor)
-    if away := [device for device in devices if device.type != "cpu"]:
-        args = mapped(args, lambda x: x.to(away[0]), torch.Tensor)
-    if operator_name(node.target) == "view.dtype":
-        args = [args[0].contiguous(), *args[1:]]
-    try:
-        with torch.no_grad():
-            return target(*args, **{name: x for name, x in keywords.items() if name != "device"})
-    except (IndexError, RuntimeError) as error:
-        raise UsageError(f"PyTorch rejects its operands ({error}). Pass values that it accepts.") from None
 
 
 class Lowering:
@@ -55,11 +34,8 @@ class Lowering:
     def __init__(self, values: dict[Any, Any], *, every_cast: bool) -> None:
         self.values, self.every_cast = values, every_cast
         self.refused: dict[str, None] = {}
-        self._certainty: dict[Any, Certainty] = {}
-        self._known: dict[Any, Any] = {}
-        self._stored: set[Any] = set()
-        self._doubts: dict[Any, Description] = {}
-        self._routed = False
+        self.knowledge = Knowledge(values)
+        self._stored: set[Node] = set()
 
     def run(self, traced: Trace) -> Any:
         self._stored = _stored(traced.results)
@@ -73,70 +49,17 @@ class Lowering:
         for step in ancestors([node], self.values):
             self.values[step] = self.attempt(step)
         self.finish()
-        return self._readable(node, reader)
-
-    def _readable(self, node: Any, reader: Any) -> Any:
-        example = node.meta["val"]
-        if reader is read and example.is_floating_point() and example.numel() != 1:
-            raise Refusal(refusals.READS_FLOATS)
-        if self.certainty(node) != Certainty.ROUNDED:
-            return self.known(node)
-        x = self.values[node]
-        if reader is not read or x.size != 1 or not (x.dtype == "bool" or known.is_unrounded(x)):
-            raise Refusal(refusals.READS_ROUNDED)
-        return known.exact_values(x, example.dtype)
+        return self.knowledge.readable(node, reader)
 
     def _result(self, node: Any) -> Description | None:
         if not (isinstance(node, Node) and examples(node)):
             return None
         x = _held(describe(self.values[node]), node) if self.every_cast else describe(self.values[node])
-        if self._doubts and x.size:
-            x = known.unless_doubtful(
-                x, concatenate([each.reshape(-1) for each in self._doubts.values()]).max()
-            )
-        return replace(x, assumes=(*x.assumes, known.ROUTES)) if self._routed and x.inputs else x
+        return self.knowledge.qualified(x)
 
     def finish(self) -> None:
         if self.refused:
             raise Refusal(refusals.listed(self.refused))
-
-    def certainty(self, node: Any) -> Certainty:
-        if node not in self._certainty:
-            x = self.values[node]
-            plain = not isinstance(x, Description) or all(
-                part.dtype is not None and not np.any(part.error) for part in walk(x)
-            )
-            self._certainty[node] = Certainty.EXACT if plain else Certainty.ROUNDED
-        return self._certainty[node]
-
-    def known(self, node: Any) -> Any:
-        """A node's values in exact arithmetic, on the host."""
-        if node not in self._known:
-            x, sources = self.values[node], node.all_input_nodes
-            if self.certainty(node) == Certainty.ROUNDED:
-                raise Refusal(refusals.INDEX_ROUNDED)
-            if torch.is_tensor(x):
-                self._known[node] = x.detach().cpu()
-            elif "read" in node.meta:
-                self._known[node] = node.meta["read"]
-            elif sources and node.target is not operator.getitem and self._runs_exactly(node):
-                self._known[node] = self._on_known(node)
-            else:
-                self._known[node] = known.exact_values(x, node.meta["val"].dtype)
-        return self._known[node]
-
-    def _runs_exactly(self, node: Any) -> bool:
-        return self.certainty(node) == Certainty.EXACT or not floating(*node.all_input_nodes)
-
-    def _on_known(self, node: Any) -> Any:
-        return _run(
-            node, *arguments_of(node, {source: self.known(source) for source in node.all_input_nodes})
-        )
-
-    def _rely_on(self, node: Any, seen: Any) -> None:
-        """No output is certain unless this node surely has the values `seen`."""
-        if self.certainty(node) != Certainty.EXACT and seen.numel():
-            self._doubts[node] = (self.values[node] != seen) & (seen == seen)
 
     def attempt(self, node: Any) -> Any:
         """The node's value; or, if it is refused, one of its shape."""
@@ -148,46 +71,31 @@ class Lowering:
                 name = source_of(node).name
                 self.refused[f"{name}: {error}" if str(error) else name] = None
             value = pytree.tree_map(_stand_in, node.meta["val"])
-        self._certainty[node] = self._certainty_of(node, value)
+        self.knowledge.note(node, value)
         return value
-
-    def _certainty_of(self, node: Any, value: Any) -> Certainty:
-        if not any(isinstance(x, Description) for x in (value if isinstance(value, list) else [value])):
-            return Certainty.EXACT
-        if "read" in node.meta:
-            return Certainty.ROUTED
-        maker = node.args[0] if node.target is operator.getitem else node
-        entry, carried = (
-            _entry(maker),
-            max(map(self.certainty, maker.all_input_nodes), default=Certainty.EXACT),
-        )
-        if not floating(node):
-            return Certainty.CHOSEN if entry and entry.kind == Kind.CHOOSES else carried
-        kept = isinstance(value, Description) and (value.dtype or (entry and entry.kind in _EXACT))
-        return Certainty.EXACT if kept and carried == Certainty.EXACT else Certainty.ROUNDED
 
     def _lower(self, node: Any) -> Any:
         if "read" in node.meta:
-            return self._check(node)
+            return node.meta["read"] if self.refused else self.knowledge.check(node)
         args, keywords = arguments_of(node, self.values)
         if node.target is operator.getitem:
             if (part := args[0][args[1]] if args[1] < len(args[0]) else None) is None:
                 raise Refusal(refusals.LATER_RESULT)
             return part
-        entry, sources = _entry(node), node.all_input_nodes
+        entry, sources = entry_of(node), node.all_input_nodes
         if any(x.is_complex() for x in examples(node)):
             raise Refusal(refusals.advice("complex"))
         if entry is None and torch.Tag.nondeterministic_seeded in node.target.tags:
             raise Refusal(refusals.random(source_of(node).name))
-        exact = entry is not None and entry.kind in _EXACT
+        exact = entry is not None and entry.kind in EXACT_KINDS
         described = any(isinstance(self.values[source], Description) for source in sources)
         integral = not floating(node, *sources)
         if not described and (integral or exact):
-            return _run(node, args, keywords)
-        certainty = max(map(self.certainty, sources), default=Certainty.EXACT)
+            return known.run(node, args, keywords)
+        certainty = max(map(self.knowledge.certainty, sources), default=Certainty.EXACT)
         moves = entry is not None and entry.kind == Kind.MOVES
         if certainty == Certainty.EXACT and not moves and (integral or _rounds_nothing(node)):
-            return self._on_known(node)
+            return self.knowledge.run(node)
         # Integers that rest on a choice are followed as far as the ops go. A sort of them is all ties.
         by_values = integral and certainty != Certainty.ROUNDED
         try:
@@ -198,34 +106,14 @@ class Lowering:
             if not by_values:
                 raise
         for source in sources:
-            self._rely_on(source, self.known(source))
-        return self._on_known(node)
-
-    def _check(self, node: Any) -> Any:
-        """A read, which must give what it gave when it was traced."""
-        (source,), seen = node.all_input_nodes, node.meta["read"]
-        if self.refused:
-            return seen
-        try:
-            now = self._readable(source, node.target)
-        except Refusal:
-            raise OtherValues from None
-        if not known.same(node.target(now), seen):
-            raise OtherValues
-        chosen = self.certainty(source) in (Certainty.ROUTED, Certainty.CHOSEN)
-        self._routed |= chosen
-        if node.target is not read:
-            return known.nonzero(self.values[source], seen) if chosen else seen
-        # A test such as `if mask.any()` only skips work that has no element to reach.
-        if not (chosen and seen.dtype == torch.bool and seen.numel() == 1):
-            self._rely_on(source, seen)
-        return seen
+            self.knowledge.rely_on(source, self.knowledge.of(source))
+        return self.knowledge.run(node)
 
     def _apply(self, node: Any, entry: Entry, args: Any, keywords: Any) -> Any:
         given = entry.signature.bind(node.target, args, keywords)
         given = dict(zip(given, mapped(given.values(), describe, torch.Tensor), strict=True))
         rounds = self.every_cast or source_of(node).name.partition(".")[0] in _CONVERSIONS
-        call = Call(node, given, rounds=rounds, stored=node in self._stored, lowering=self)
+        call = Call(node, given, rounds=rounds, stored=node in self._stored, knowledge=self.knowledge)
         if not any(x.numel() for x in examples(node)):
             return pytree.tree_map(lambda x: describe(torch.empty_like(x, device="cpu")), node.meta["val"])
         result = entry.build(call, **given)
@@ -241,13 +129,6 @@ class Lowering:
         return pytree.tree_map_only(Description, detach, result) if source_of(node).frozen else result
 
 
-_EXACT = (Kind.MOVES, Kind.SELECTS)
-
-
-def _entry(node: Any) -> Entry | None:
-    return OPERATORS.get(operator_name(node.target)) if node.target else None
-
-
 def _rounds_nothing(node: Any) -> bool:
     name = operator_name(node.target)
     return name in _ROUND_NOTHING or name.partition(".")[0] in _ROUND_NOTHING
@@ -259,7 +140,7 @@ def _stored(results: list[Any]) -> set[Any]:
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            if (entry := _entry(node)) and entry.kind == Kind.MOVES:
+            if (entry := entry_of(node)) and entry.kind == Kind.MOVES:
                 pending += node.all_input_nodes
     return found
 

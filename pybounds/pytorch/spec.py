@@ -15,8 +15,9 @@ from pybounds.arrays.target import KERNEL_DEVICE
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, walk
 from pybounds.graph.passes import stored_dtype
-from pybounds.pytorch.lower import Lowering, OtherValues
+from pybounds.pytorch.lower import Lowering
 from pybounds.pytorch.program import Trace
+from pybounds.pytorch.reads import OtherValues
 from pybounds.pytorch.recognise.loops import rolled
 from pybounds.pytorch.trace import trace
 

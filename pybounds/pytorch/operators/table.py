@@ -17,7 +17,7 @@ from pybounds.graph.passes import stored_dtype
 from pybounds.graph.tiles import Shape
 from pybounds.ops.casts import cast
 from pybounds.pytorch.known import Certainty
-from pybounds.pytorch.labels import examples
+from pybounds.pytorch.labels import examples, operator_name
 from pybounds.pytorch.refusals import advice
 from pybounds.pytorch.schemas import Signature, by_name
 
@@ -44,6 +44,12 @@ class Entry:
 
 OPERATORS: dict[str, Entry] = {}
 
+EXACT_KINDS = (Kind.MOVES, Kind.SELECTS)
+
+
+def entry_of(node: Any) -> Entry | None:
+    return OPERATORS.get(operator_name(node.target)) if node.target else None
+
 
 def lowers(
     topic: str, names: str, kind: Kind = Kind.COMPUTES, *, implied: str = ""
@@ -67,7 +73,8 @@ class Call:
     """Whether the kernel may round where PyTorch does."""
     stored: bool
     """Whether its elements reach an output unchanged."""
-    lowering: Any
+    knowledge: Any
+    """The `Knowledge` of the graph so far."""
 
     @cached_property
     def example(self) -> Any:
@@ -101,11 +108,11 @@ class Call:
 
     def known(self, x: Description) -> Any:
         """The values of an argument that holds indices or conditions, as a tensor on the host."""
-        return self.lowering.known(self.source(x))
+        return self.knowledge.of(self.source(x))
 
     def certainty(self, x: Description) -> Certainty:
         """How far correct kernels agree on an argument's values."""
-        return Certainty(self.lowering.certainty(self.source(x)))
+        return Certainty(self.knowledge.certainty(self.source(x)))
 
     def rounded(self, x: Any, dtype: str | None = None) -> Description:
         """`x`, which PyTorch holds in `dtype`; by default in the result's."""
