@@ -53,10 +53,14 @@ def trace(reference: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
                 x.described if hasattr(x, "described") else describe(x)
             )
     args, keywords = pytree.tree_unflatten(leaves, structure)
+    memories = [x.traced.memory for x in given]
     try:
         with _modules_watched(reference, recorder.modules), recording(recorder):
             result = reference(*args, **keywords)
-        if result is None and (changed := [x for x in given if x.traced.memory.version]):
+        changed = [
+            x for x, own in zip(given, memories, strict=True) if own.version or x.traced.memory is not own
+        ]
+        if result is None and changed:
             result = changed[0] if len(changed) == 1 else tuple(changed)
         outputs = pytree.tree_map_only(torch.Tensor, lambda x: recorder.node_of(recorder.adopt(x)), result)
     except Refusal as refusal:

@@ -32,6 +32,12 @@ def filled_out_of_order(x, y):
     return out.transpose(0, 1)
 
 
+def data_replaced(x, y):
+    z = x.clone()
+    before, z.data = z.data, z.data - y
+    return before, z
+
+
 def own_gradient(x, y):
     x = x.detach().requires_grad_()
     return torch.autograd.grad(F.silu(x) * x, x, y)
@@ -56,7 +62,7 @@ def autocast(x, y):
 @pytest.mark.parametrize(
     "reference",
     [
-        *(through_views, filled_out_of_order, own_gradient, optimiser, autocast),
+        *(through_views, filled_out_of_order, data_replaced, own_gradient, optimiser, autocast),
         torch.vmap(torch.dot),
         torch.inference_mode()(lambda x, y: (x * y).t().add_(1)),
         lambda x, y: torch._foreach_add([x, y], [y, x], alpha=2),

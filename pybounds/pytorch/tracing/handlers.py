@@ -108,14 +108,8 @@ def _view_in_place(recorder: Recorder, func: Any, args: Any, keywords: dict[str,
     if (twin := functional_twin(func)) is None:
         raise Refusal(f"{operator_name(func)} replaces a tensor's memory. Make a new tensor instead.")
     with recorder.defining():
-        _become(args[0], twin(*args, **keywords))
+        args[0].become(twin(*args, **keywords))
     return args[0]
-
-
-def _become(x: Traced, other: Traced) -> None:
-    with torch._C._DisableTorchDispatch():
-        x.data = other
-    x.traced = other.traced
 
 
 def _mutate(recorder: Recorder, func: Any, args: Any, keywords: dict[str, Any]) -> Any:
@@ -138,7 +132,7 @@ def _mutate(recorder: Recorder, func: Any, args: Any, keywords: dict[str, Any]) 
         results = twin(*args[: sum(not x.kwarg_only for x in twin._schema.arguments)], **named)
         for x, result in zip(targets, results if len(targets) > 1 else [results], strict=True):
             if x.shape != result.shape and not x.numel() and "x" not in written(func):
-                _become(x, result.to(x.dtype, copy=True))
+                x.become(result.to(x.dtype, copy=True))
             elif x.shape != result.shape:
                 raise RuntimeError(f"a result of shape {tuple(result.shape)} is written to {tuple(x.shape)}")
             else:

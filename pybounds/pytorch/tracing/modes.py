@@ -28,6 +28,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READERS:
             return getattr(self.recorder.adopt(args[0]), func.__name__)(*args[1:], **(kwargs or {}))
+        if func == torch.Tensor.data.__set__:
+            return self.recorder.adopt(args[0]).become(self.recorder.adopt(args[1]))
         if func in _BUILDERS:
             args = [self._numbers(x) if isinstance(x, list | tuple) else x for x in args]
         if func in _DIFFERENTIATING or (kwargs or {}).get("requires_grad"):

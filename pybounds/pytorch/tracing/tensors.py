@@ -73,6 +73,12 @@ class Traced(torch.Tensor):  # type: ignore[misc]
         args, kwargs = torch.utils._pytree.tree_map_only(cls, _computed, (args, kwargs or {}))
         return func(*args, **kwargs)
 
+    def become(self, other: "Traced") -> None:
+        """Takes the other's memory and shape, and leaves its own to the views of it."""
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            self.data = other
+        self.traced = other.traced
+
     def __repr__(self) -> str:
         return f"<traced tensor, shape {tuple(self.shape)}, {self.dtype}>"
 
