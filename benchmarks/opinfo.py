@@ -91,7 +91,7 @@ def reason_of(refusal):
     first, *rest = refusal.splitlines()
     if not first.startswith("No theorem covers these"):
         return re.sub(r"^\S+ (?=depends|writes|replaces)", "it ", first.partition(". ")[0])[:200]
-    advice = [line.partition(": ")[2].partition(". ")[0] for line in rest if ": " in line]
+    advice = [line.partition(": ")[2].partition(". ")[0] for line in rest if re.match(r"  \S+: ", line)]
     return advice[0] if advice else "no theorem"
 
 

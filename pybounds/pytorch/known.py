@@ -9,7 +9,7 @@ import torch
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.convert import to_numpy, to_torch
 from pybounds.errors import UsageError
-from pybounds.graph.description import Description
+from pybounds.graph.description import Description, describe, tensor
 from pybounds.graph.evaluator import Evaluation
 from pybounds.ops.selection.spec import where
 from pybounds.pytorch.labels import operator_name
@@ -64,15 +64,20 @@ def same(a: Any, b: Any) -> bool:
     return a.shape == b.shape and to_numpy(a).tobytes() == to_numpy(b).tobytes()
 
 
+def _unsure_where(doubt: Description, indices: Any) -> Description:
+    """Indices that select nothing known where `doubt` holds, or may."""
+    return where(doubt, tensor(indices, error=1), indices)
+
+
 def nonzero(mask: Description, found: Any) -> Description:
     """The indices `found`, each of them uncertain where the mask is."""
     indices = found.numpy()
-    holds = mask.reshape(mask.shape or 1)[tuple(indices.T)] if indices.size else np.ones(len(indices), bool)
-    return where(holds[:, None], indices, indices + 1)
+    if not indices.size:
+        return describe(indices)
+    return _unsure_where(mask[tuple(indices.T)][:, None] == 0, indices)
 
 
 def unless_doubtful(x: Description, doubt: Description) -> Description:
-    """`x`, of which nothing is known where `doubt` may hold. That is a condition on the leading axes,
-    which is false in exact arithmetic."""
+    """`x`, of which nothing is known where `doubt`, a condition on its leading axes, may hold."""
     positions = np.arange(doubt.size).reshape(doubt.shape)
-    return x.reshape(doubt.size, *x.shape[doubt.ndim :])[where(doubt, positions + 1, positions)]
+    return x.reshape(doubt.size, *x.shape[doubt.ndim :])[_unsure_where(doubt, positions)]

@@ -10,6 +10,7 @@ from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import lowers
 from pybounds.pytorch.schemas import REQUIRED, defaults, find_operator
 from pybounds.pytorch.tracing.definitions import DEFINITIONS
+from tests.pytorch.verdicts import is_mismatch
 
 SHOW_IN_THE_RESULT = {
     *("x", "size", "stride", "physical_layout", "dtype", "out_dtype", "half_to_float", "out_int32"),
@@ -56,7 +57,7 @@ def test_batch_norm_honours_training_and_momentum(norm, training):
     inputs = torch.randn(8, 3, 4), *(torch.rand(3, 3) + 0.5)
     expected = pb.from_torch(reference)(*inputs)
     assert pb.compare(reference(*inputs), expected)
-    assert not any(pb.compare(reference(*inputs, training=not training), expected).outputs)
+    assert all(map(is_mismatch, reference(*inputs, training=not training), expected))
 
 
 QUICK = """

@@ -7,6 +7,7 @@ import torch
 
 import pybounds as pb
 from pybounds.pytorch import spec as tracing
+from tests.pytorch.verdicts import is_mismatch
 
 X = torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
 
@@ -50,7 +51,7 @@ def test_a_trace_serves_only_the_values_that_it_read(name):
     for values in ([3, 8, 1, 2], [5, 1, 4, 3], [3, 8, 1, 2]):
         n.copy_(torch.tensor(values))
         assert pb.compare(reference(X, n), spec(X, n))
-        assert before is None or not pb.compare(before, spec(X, n))
+        assert before is None or before.shape != spec(X, n).shape or is_mismatch(before, spec(X, n))
         before = reference(X, n)
 
 

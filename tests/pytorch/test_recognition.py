@@ -10,6 +10,7 @@ import pybounds as pb
 from pybounds.arrays.nested import leaves
 from pybounds.graph.description import walk
 from tests.autograd import autograd
+from tests.pytorch.verdicts import is_mismatch
 
 HIDDEN = torch.ones(6, 6, dtype=torch.bool).triu(1)
 SINKS = torch.tensor([0.5, -1.0, 2.0, 1.0])
@@ -129,7 +130,7 @@ def test_any_way_to_merge_partial_results_passes_against_any_other(reference):
     for kernel in MERGES:
         assert_fused(expected, kernel(a, lse_a, b, lse_b))
     in_base_two = by_shares(a, lse_a * math.log(2), b, lse_b * math.log(2))
-    assert pb.compare(in_base_two, expected).verdict == "mismatch"
+    assert is_mismatch(in_base_two, expected)
 
 
 def backwards_into_a_buffer(a, b):

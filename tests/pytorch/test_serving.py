@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import pybounds as pb
-from pybounds.judge.compare import judge
 from tests.pytorch import scans, serving
+from tests.pytorch.verdicts import is_mismatch
 
 
 def paged_inputs(dtype):
@@ -114,10 +114,7 @@ def test_the_kernel_and_its_reference_pass_and_planted_faults_do_not(name):
         for kernel in (case.kernel, case.reference):
             pb.compare(kernel(*(x.clone() for x in inputs)), expected, **case.declared).assert_pass()
     for fault in case.faults:
-        report = judge(
-            case.kernel(*inputs, fault=fault), expected, pb.Arithmetic(**case.declared), explain=False
-        )
-        assert report.verdict == "mismatch", fault
+        assert is_mismatch(case.kernel(*inputs, fault=fault), expected, **case.declared), fault
 
 
 @pytest.mark.parametrize("name", ["MoE by masks", "MoE by indices"])

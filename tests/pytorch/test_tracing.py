@@ -9,6 +9,7 @@ from torch import nn
 
 import pybounds as pb
 from pybounds.arrays.target import kernel_device
+from tests.pytorch.verdicts import is_mismatch
 
 X, Y = torch.randn(2, 4, 8, generator=torch.Generator().manual_seed(0))
 
@@ -124,7 +125,7 @@ def test_an_output_of_eight_bits_is_a_quantiser(dtype, casts):
     x = torch.randn(8, 128, generator=torch.Generator().manual_seed(0)).half()
     expected = pb.from_torch(quantise, casts=casts)(x)
     assert pb.compare(quantise(x), expected)
-    assert pb.compare(quantise(x, torch.bfloat16), expected).verdict == "mismatch"
+    assert is_mismatch(quantise(x, torch.bfloat16), expected)
 
 
 def test_a_reference_is_traced_for_the_device_that_the_caller_names():

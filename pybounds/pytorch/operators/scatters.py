@@ -57,6 +57,7 @@ def _elementwise(
         if isinstance(src, Description)
         else call.number(src)
     )
+    src = src.reshape(np.broadcast_shapes(*(grid.shape for grid in grids))) if src.ndim else src
     return _combined(call, x, grids, src, reduce, include_self).reshape(call.shape)
 
 

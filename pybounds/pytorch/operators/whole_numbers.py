@@ -5,7 +5,6 @@ from typing import Any
 
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.description import Description
-from pybounds.graph.registry import find_function
 from pybounds.ops import integers
 from pybounds.ops.casts import intermediate
 from pybounds.pytorch.operators.pointwise import divide
@@ -14,14 +13,16 @@ from pybounds.pytorch.operators.table import Call, Kind, lowers
 _TOPIC = "Whole numbers"
 
 
-def _register_rounding(name: str) -> None:
+def _register_rounding(name: str, op: Callable[[Description], Description]) -> None:
     @lowers(_TOPIC, name, Kind.SELECTS)
-    def build(call: Call, x: Description) -> Any:
-        return find_function(name)(x) if is_float(call.dtype) else x
+    def build(call: Call, x: Description) -> Description:
+        return op(x) if is_float(call.dtype) else x
 
 
-for _name in ("floor", "ceil", "trunc", "round"):
-    _register_rounding(_name)
+_register_rounding("floor", lambda x: -integers.ceil(-x))
+_register_rounding("ceil", integers.ceil)
+_register_rounding("trunc", integers.trunc)
+_register_rounding("round", integers.round)
 
 
 @lowers(_TOPIC, "round.decimals")

@@ -102,6 +102,7 @@ class _Roller:
     def _as_one(self, run: Sequence[tuple[Geometry, Node]]) -> tuple[Geometry, Node]:
         if len(run) == 1:
             return run[0]
+        run = sorted(run, key=lambda write: write[0][2])
         (sizes, strides, offset), step = run[0][0], run[1][0][2] - run[0][0][2]
         # The steps go where their stride belongs, which makes a whole slice of the usual writes.
         at = next((axis for axis, stride in enumerate(strides) if stride < step), len(sizes))
@@ -173,8 +174,8 @@ def _runs(writes: Sequence[tuple[Geometry, Node]]) -> list[list[tuple[Geometry, 
         run = runs[-1] if runs else []
         (sizes, strides, offset), before = write[0], run[-1][0] if run else None
         step = offset - before[2] if before and tuple(before[:2]) == (sizes, strides) else 0
-        even = step > 0 and (len(run) == 1 or step == run[1][0][2] - run[0][0][2])
-        if even and _disjoint([*zip(strides, sizes, strict=True), (step, len(run) + 1)]):
+        even = step != 0 and (len(run) == 1 or step == run[1][0][2] - run[0][0][2])
+        if even and _disjoint([*zip(strides, sizes, strict=True), (abs(step), len(run) + 1)]):
             run.append(write)
         else:
             runs.append([write])

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pybounds.pytorch.labels import operator_name, source_of
+from pybounds.pytorch.labels import examples, operator_name, source_of
 from pybounds.pytorch.program import Node, ancestors
 
 _SHORTEST = 4
@@ -26,8 +26,8 @@ def _is(node: Any, name: str) -> bool:
 
 
 def _alike(node: Any, state: Any) -> bool:
-    x, y = getattr(node, "meta", {}).get("val"), state.meta["val"]
-    return torch.is_tensor(x) and x.shape == y.shape and x.dtype == y.dtype
+    x, y = examples(node) if isinstance(node, Node) else [], state.meta["val"]
+    return [(each.shape, each.dtype) for each in x] == [(y.shape, y.dtype)]
 
 
 def _readings(node: Any) -> list[Link]:
