@@ -13,6 +13,7 @@ import pybounds as pb
 from benchmarks.matrix_unit import Block
 from pybounds.arithmetic.profiles import PROFILES, profile_of
 from pybounds.arrays.convert import Device
+from tests import fake_cuda
 
 ROOT = Path(__file__).parents[1]
 
@@ -122,3 +123,14 @@ def test_one_on_a_device_with_no_float64_is_judged_on_the_host_under_its_own_pro
     x = np.arange(-6, 6, dtype="f")
     report = pb.compare(OnlyDLPack(x.clip(0), device=(8, 0)), pb.relu(x))
     assert report and report.arithmetic["profile"] == "metal"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "name"), [(((7, 5), None), "nvidia-sm75"), (((9, 5), "gfx950:xnack-"), "amd-cdna4")]
+)
+def test_a_host_copy_of_an_output_takes_the_profile_of_its_inputs_gpu(gpu, name):
+    with fake_cuda.emulate(*gpu):
+        x = torch.randn(4).cuda()
+        assert [pb.compare(out, pb.relu(x)).arithmetic["profile"] for out in (x.relu(), x.relu().cpu())] == [
+            name
+        ] * 2

@@ -21,6 +21,7 @@ EXIT_INTERRUPTED = 130
 # the help nor a command pays for another's libraries.
 COMMANDS = {
     "bound": ("bound", "Evaluate the bound of an op or of a theorem."),
+    "calibrate": ("calibrate", "Measure how a device adds, and name its profile."),
     "cases": ("cases", "Write an op's probe inputs to files, for any language."),
     "check": ("check", "Check registered kernels, case files, or folders of them."),
     "compare": ("compare", "Check tensors that a kernel in any language has dumped."),
