@@ -12,6 +12,7 @@ _RANGE = r"^(overflow|large_inputs)"
 _FORMULA = r"^(formula|precision)"
 
 _ARITHMETIC = {
+    r"attention: float16 accumulator": r"^(declaration|overflow): .*\bfloat16",
     r"three bfloat16 passes|Newton step": r"^precision|operands=|intermediates=",
     r"TF32": r"operands='tf32'",
     r"truncating store": r"rounding='any'|^precision.*toward zero",
@@ -65,7 +66,7 @@ _OTHERS = {
     r"neighbour's|position off by one": r"^index.*shifted",
     r"not transposed": r"^index.*transposed",
     r"wrong pairing": r"^parameter.*pairing",
-    r"rotates (backward|forward)": r"sin negated",
+    r"rotates (backward|forward)": r"sin negated|transposed=",
     r"of \|x\|": r"absolute value|^nan_hidden",
     r"the (tanh|erf) form": r"^formula",
     r"digits|1\.702|0\.0447": _FORMULA,
@@ -88,3 +89,9 @@ def is_arithmetic(cell: Cell) -> bool:
 
 def true_cause(cell: Cell) -> str | None:
     return _lookup(cell, _ARITHMETIC) or _lookup(cell, _OTHERS)
+
+
+def is_indexing(cell: Cell) -> bool:
+    """Whether it reads, writes or counts the wrong elements."""
+    kinds = "term|index|location|unwritten|stride|padding|dilation|window|align|pairing|masked|block|input"
+    return not is_arithmetic(cell) and bool(re.search(rf"\b({kinds})", true_cause(cell) or "index"))

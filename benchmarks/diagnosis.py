@@ -6,15 +6,15 @@ It runs each kernel of the fault benchmark once, at its subject's small size, wi
 import re
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 
-from benchmarks.causes import is_arithmetic, true_cause
+from benchmarks.causes import is_arithmetic, is_indexing, true_cause
 from benchmarks.faults.harness import Cell, quick_cells, subjects
-from pybounds import Report
 from pybounds.diagnose.relaxations import SEARCHED
 from pybounds.probes.infer import infer_for
+from pybounds.probes.probe import run
 
 _DECLARATION = re.compile(rf"\b({'|'.join([*SEARCHED, 'layout'])})=")
 
@@ -25,16 +25,21 @@ class Diagnosis:
     """The first hint with its kind or, for a fault of memory or state, the report's message."""
     right: bool
     hides: bool
-    """A declaration is offered for a fault that is not one of arithmetic."""
+    """A declaration is offered for a fault of indexing or memory."""
 
 
 def diagnose(cell: Cell) -> Diagnosis:
-    report: Report = cell.probe(explain=True)
+    report = run(
+        cell.kernel(),
+        replace(cell.setup(), shrink=False, repeat_seconds=0),
+        name=cell.variant.name,
+        save=False,
+    )
     causes = report.details.get("causes")
     first = f"{causes[0]}: {report.hints[0]}" if causes else report.message
     wanted = true_cause(cell)
     offered = any(_DECLARATION.search(hint) for hint in report.hints)
-    return Diagnosis(first, bool(wanted and re.search(wanted, first)), offered and not is_arithmetic(cell))
+    return Diagnosis(first, bool(wanted and re.search(wanted, first)), offered and is_indexing(cell))
 
 
 def inferred(cell: Cell) -> tuple[bool, str]:
@@ -42,7 +47,7 @@ def inferred(cell: Cell) -> tuple[bool, str]:
     setup = cell.setup()
     found = infer_for(cell.kernel(), setup, cell.variant.name).keywords
     if cell.faulty:
-        return found is None or is_arithmetic(cell), str(found)
+        return found is None or not is_indexing(cell), str(found)
     declared = setup.arithmetic.to_dict()
     if found is None:
         return False, "None"
@@ -65,17 +70,9 @@ def main(names: tuple[str, ...], inferring: bool, match: str, verbose: bool) -> 
             if inferring:
                 start, (right, said) = time.process_time(), inferred(cell)
                 slowest = max(slowest, cost := (time.process_time() - start) / one_probe)
-                kind = (
-                    "correct kernels"
-                    if not cell.faulty
-                    else "faults of arithmetic"
-                    if is_arithmetic(cell)
-                    else "other faults"
-                )
+                kind = _kind(cell)
                 right, said = right and cost <= 10, f"{said}, in {cost:.1f} probes"
-                counts["faults of arithmetic with a declaration"] += (
-                    kind == "faults of arithmetic" and "{" in said
-                )
+                counts[f"{kind}, with a declaration"] += "{" in said
             else:
                 found = diagnose(cell)
                 kind, right, said = "faults", found.right and not found.hides, found.first
@@ -91,8 +88,15 @@ def main(names: tuple[str, ...], inferring: bool, match: str, verbose: bool) -> 
         click.echo(f"The slowest took {slowest:.1f} times the CPU time of probing a correct kernel.")
 
 
+def _kind(cell: Cell) -> str:
+    if not cell.faulty:
+        return "correct kernels"
+    return "faults of " + (
+        "arithmetic" if is_arithmetic(cell) else "indexing" if is_indexing(cell) else "formula or range"
+    )
+
+
 def _seconds(work) -> float:
-    work()
     start = time.process_time()
     work()
     return time.process_time() - start

@@ -1,6 +1,6 @@
 """What a diagnosis works from: an output beside its spec, which can be judged again under a hypothesis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -76,3 +76,30 @@ class Evidence:
     @property
     def is_whole(self) -> bool:
         return tiles.extent(self.tile) == self.root.shape
+
+
+@dataclass(frozen=True)
+class Ordinary:
+    """What a kernel gave on standard normal inputs, where it could be called again."""
+
+    draws: Sequence[Evidence] = ()
+    """The output that failed. A small one is drawn several times."""
+    nearby: Evidence | None = None
+    """The same, on inputs close to those of the first draw."""
+    outputs: Sequence[Evidence] = ()
+    """Every output of the first draw."""
+
+    def is_systematic(self, allowance: Array) -> bool:
+        """Whether nearby inputs give the same error. Roundings would change, but for a common bias."""
+        if self.nearby is None:
+            return False
+        errors = []
+        for seen in (self.draws[0].seen, self.nearby.seen):
+            error, exact = (
+                np.nan_to_num(x / allowance, posinf=0, neginf=0).ravel() for x in (seen.error, seen.exact)
+            )
+            errors.append(error - exact * (exact @ error) / (exact @ exact))
+        one, other = errors
+        return bool(
+            np.count_nonzero(one) >= 32 and one @ other > 0.85 * np.linalg.norm(one) * np.linalg.norm(other)
+        )

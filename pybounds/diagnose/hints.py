@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from pybounds.arrays.backend import Backend
 from pybounds.diagnose import mistakes, patterns, ranges, terms
-from pybounds.diagnose.evidence import Evidence, Hint
+from pybounds.diagnose.evidence import Evidence, Hint, Ordinary
 from pybounds.diagnose.hypotheses import affordable, first_confirmed
 from pybounds.diagnose.mixing import mixed_errors
 from pybounds.diagnose.relaxations import (
@@ -23,26 +23,23 @@ _MOST_HINTS = 2
 _COST_OF_A_GRADIENT, _FEW = 4, 50
 
 
-def explain(
-    failing: Evidence, ordinary: Sequence[Evidence], declaration: Callable[[], Hint | None]
-) -> list[Hint]:
-    """`ordinary` is the same output on standard normal inputs, where the kernel can be called again.
-
-    A wrong index or term is looked for first, so that no `declaration` is offered that would hide it.
-    """
+def explain(failing: Evidence, ordinary: Ordinary, declaration: Callable[[], Hint | None]) -> list[Hint]:
+    """A wrong index or term is looked for first, so that no `declaration` is offered that would hide it."""
     with Backend().ieee():
-        evidence = _clearest_first(failing, ordinary)
+        evidence = _clearest_first(failing, ordinary.draws)
         # Flushed values look like lost ones.
         flushing = failing.judge(failing.root, replace(failing.arithmetic, ftz=True))
         flushed = evidence[0] is failing and flushing and not flushing.wrong.any()
-        if not flushed and (hint := mistake(failing, ordinary) or next(mixed_errors(evidence[0]), None)):
+        if not flushed and (
+            hint := mistake(failing, ordinary.draws) or next(mixed_errors(evidence[0]), None)
+        ):
             return [hint]
     offered = declaration()
     with Backend().ieee():
         special = list(patterns.special_values(evidence[0]))
         if offered:
             return [*special, offered]
-        seen = _seen(evidence, dense=evidence[0] is not failing or not ordinary)
+        seen = _seen(evidence, ordinary, dense=evidence[0] is not failing or not ordinary.draws)
         return list(islice(chain(special, seen), _MOST_HINTS))
 
 
@@ -55,7 +52,7 @@ def mistake(failing: Evidence, ordinary: Sequence[Evidence]) -> Hint | None:
     if hint := next(
         chain(
             patterns.whole_output(evidence),
-            patterns.unwritten(evidence) if ordinary and not first.seen.wrong.all() else (),
+            patterns.unwritten(evidence) if not first.seen.wrong.all() else (),
         ),
         None,
     ):
@@ -67,13 +64,13 @@ def mistake(failing: Evidence, ordinary: Sequence[Evidence]) -> Hint | None:
     ):
         return hint._replace(text=hint.text.replace("The output", "Near its worst element, the output"))
     sources = dict.fromkeys([first, failing] if allowed >= _COST_OF_A_GRADIENT else [])
+    inputs, rows = mistakes.misread_inputs(first), [*map(terms.wrong_row_terms, sources)]
     hypotheses = chain(
         *map(terms.wrong_terms, sources),
         mistakes.wrong_steps(first),
-        mistakes.misread_inputs(first),
-        *map(terms.wrong_row_terms, sources),
         mistakes.wrong_numbers(first),
         terms.unmasked_padding(first),
+        *([*rows, inputs] if any(patterns.by_row(first)) else [inputs, *rows]),
     )
     return first_confirmed(islice(hypotheses, allowed), evidence)
 
@@ -84,7 +81,7 @@ def _clearest_first(failing: Evidence, ordinary: Sequence[Evidence]) -> list[Evi
     return [*failed, failing, *(each for each in ordinary if each not in failed)]
 
 
-def _seen(evidence: Sequence[Evidence], *, dense: bool) -> Iterator[Hint]:
+def _seen(evidence: Sequence[Evidence], ordinary: Ordinary, *, dense: bool) -> Iterator[Hint]:
     first = evidence[0]
     if not first.seen.wrong.any():
         return
@@ -98,8 +95,10 @@ def _seen(evidence: Sequence[Evidence], *, dense: bool) -> Iterator[Hint]:
         yield from filter(None, [first_confirmed(local, evidence)])
     yield from patterns.rounded_twice(evidence)
     yield from islice(ranges.failing_range(first, ordinary_passes=not dense), 1)
+    yield from patterns.flushed(first)
     yield from patterns.by_row(first)
     yield from patterns.location(first) if dense else ()
+    yield from patterns.wrong_formula(ordinary)
     yield from patterns.error_size(first)
 
 
@@ -120,6 +119,9 @@ def explain_output(evidence: Evidence | None, others: Sequence[Evidence] = ()) -
         return []
 
     def declaration() -> Hint | None:
+        with Backend().ieee():
+            if any(mistake(other, ()) for other in others):
+                return None
         strict = evidence.arithmetic
         for each in sorted(relaxations(evidence.nodes, [evidence.dtype]), key=lambda each: not each.of_op):
             if (weak := relaxed(strict, [each])) == strict or not _cures(evidence, each):
@@ -130,7 +132,7 @@ def explain_output(evidence: Evidence | None, others: Sequence[Evidence] = ()) -
                 )
         return None
 
-    return explain(evidence, (), declaration)
+    return explain(evidence, Ordinary(), declaration)
 
 
 def _cures(evidence: Evidence, relaxation: Relaxation) -> bool:

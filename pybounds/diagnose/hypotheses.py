@@ -13,7 +13,7 @@ from pybounds.graph.description import Description
 Edit = Callable[[Description], Description]
 
 _WORK, _WORK_PER_STEP, _MOST_TRIED = 6 * 10**7, 20_000, 160
-_SPARED = 0.15
+SPARED = 0.15
 """The share of the wrong elements that may stay so. A shift, for one, reads anything at its edge."""
 
 
@@ -91,16 +91,16 @@ def _agrees(hypothesis: Hypothesis, evidence: Evidence) -> bool:
     return after is not None and cures(before, after, counted)
 
 
-def cures(before: Judged, after: Judged, counted: Array = True) -> bool:
+def cures(before: Judged, after: Judged, counted: Array = True, spared: float = SPARED) -> bool:
     """Whether the output is closer to `after`'s exact values, and no longer outside their intervals."""
     wrong = before.wrong & counted
     count, left = np.count_nonzero(wrong), np.count_nonzero(after.wrong & counted)
     if not count:  # The bound may be too blunt to object, but the error must not grow.
         return not left and _size(after.error * counted) <= 1.1 * _size(before.error * counted)
     cured = wrong & ~after.wrong
-    if left > _SPARED * count or np.count_nonzero(cured & after.sharp) < count / 4:
+    if left > spared * count or np.count_nonzero(cured & after.sharp) < count / 4:
         return False
-    return _size(after.error * cured) <= _size(before.error * cured) / 1.5
+    return _size(after.error * cured) <= _size(before.error * cured) / (1.5 if left else 1.1)
 
 
 def _size(error: Array) -> float:

@@ -1,71 +1,77 @@
 """What the wrong elements have in common. These take no further evaluation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pybounds.arithmetic.formats import get_format
-from pybounds.arithmetic.rounding import round_to
+from pybounds.arithmetic.rounding import binade, round_to
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
-from pybounds.diagnose.evidence import Evidence, Hint, Judged
-from pybounds.diagnose.hypotheses import cures
+from pybounds.diagnose.evidence import Evidence, Hint, Judged, Ordinary
+from pybounds.diagnose.hypotheses import SPARED, cures
 from pybounds.diagnose.mistakes import moves
 
-_FEWEST_VALUES = 4
+_FEWEST_VALUES, _BEYOND_CHANCE, _BLOCK = 4, 4, 16
 _TILES = 256, 128, 64, 32, 16, 8, 4
 
 
 def whole_output(evidence: Sequence[Evidence]) -> Iterator[Hint]:
     """One change to the exact result that gives the output, on every input. The first has wrong elements."""
     seen = [each.seen for each in evidence]
-    finite = [
-        np.isfinite(each.actual) & np.isfinite(each.exact) & np.isfinite(each.allowance) for each in seen
-    ]
-    if (seen[0].wrong & ~finite[0]).any():
-        return
-    actual, exact, allowance = (
-        np.concatenate([getattr(each, name)[kept] for each, kept in zip(seen, finite, strict=True)])
-        for name in ("actual", "exact", "allowance")
-    )
-    if len(np.unique(abs(exact))) >= _FEWEST_VALUES and actual.any():
-        if (
-            factor := _common(actual[exact != 0] / exact[exact != 0], (allowance / abs(exact))[exact != 0], 1)
-        ) is not None:
-            near = f" (1 {'+-'[factor < 1]} {abs(factor - 1):.2g})" if abs(factor - 1) < 0.1 else ""
-            yield Hint(
-                "factor",
-                f"Every element is {factor:.6g} times its exact value{near}: a wrong constant factor.",
-            )
-        if (offset := _common(actual - exact, allowance, 0)) is not None:
-            yield Hint("offset", f"Every element is off by the same amount, {offset:.4g}.")
-    for words, move in moves(seen[0].exact.shape) if evidence[0].is_whole else ():
-        moved = (_moved(each, move) for each in seen if each.exact.shape == seen[0].exact.shape)
-        if all(cures(*pair) for pair in moved):
+
+    def gives(change: Callable[[Judged], tuple[Array, Array]], spared: float = 0.02) -> bool:
+        return all(cures(each, _beside(each, *change(each)), spared=spared) for each in seen)
+
+    if (share := _common(seen, lambda each: each.exact)) is not None:
+        factor = 1 + share
+        if gives(
+            lambda each: (each.exact * factor, each.allowance * (2 * abs(factor) if abs(share) > 0.25 else 1))
+        ):
+            size = f"1 {'+-'[share < 0]} {abs(share):.2g}" if abs(share) < 0.005 else f"{factor:.4g}"
+            yield Hint("factor", f"Every element is {size} times its exact value: a wrong constant factor.")
+    offset = _common(seen, lambda each: np.ones_like(each.exact))
+    if offset and gives(lambda each: (each.exact + offset, each.allowance + abs(offset) * 2**-7)):
+        yield Hint("offset", f"Every element is off by the same amount, {offset:.4g}.")
+    alike = evidence[0].is_whole and len({each.exact.shape for each in seen}) == 1
+    for words, move in moves(seen[0].exact.shape) if alike else ():
+        if gives(lambda each: (move(each.exact), move(each.allowance)), SPARED):  # noqa: B023
             yield Hint("index", f"The output is the exact result {words}.")
 
 
-def _moved(seen: Judged, move: object) -> tuple[Judged, Judged]:
-    assert callable(move)
-    exact, allowance = move(seen.exact), move(seen.allowance)
-    wrong = ~(abs(seen.actual - exact) <= allowance) & (np.isfinite(exact) | np.isfinite(seen.actual))
-    return seen, replace(seen, exact=exact, allowance=allowance, wrong=wrong, sharp=move(seen.sharp))
+def _beside(seen: Judged, exact: Array, allowance: Array) -> Judged:
+    # An allowance is for the smaller of two values, which may lie across a power of two.
+    slack = allowance * np.where(binade(seen.actual) == binade(seen.exact), 1.05, 2)
+    wrong = ~(abs(seen.actual - exact) <= slack) & (np.isfinite(exact) | np.isfinite(seen.actual))
+    return replace(
+        seen, exact=exact, allowance=allowance, wrong=wrong & (seen.wrong | np.isfinite(seen.actual))
+    )
 
 
-def _common(found: Array, slack: Array, right: float) -> float | None:
-    """A value that is within `slack` of all of `found`, if `right` is not."""
-    # The allowance is for the smaller of the two values, and a factor scales the error too.
-    slack = slack * (2 * np.maximum(1, abs(np.median(found))) if right and found.size else 1)
-    low, high = (found - slack).max(initial=-math.inf), (found + slack).min(initial=math.inf)
-    if not -math.inf < low <= high < math.inf:
+def _common(seen: Sequence[Judged], basis: Callable[[Judged], Array]) -> float | None:
+    """The multiple of `basis` that fits the errors best, if the most varied output shows it beyond chance."""
+    varied = [each for each in seen if len(np.unique(abs(each.exact))) >= each.exact.size / 8]
+    varied = (
+        [max(varied, key=lambda each: len(np.unique(each.exact)))]
+        if varied and varied[0].exact.size > 32
+        else varied
+    )
+    columns = [
+        np.stack([basis(x), x.actual - x.exact]).reshape(2, -1) / x.allowance.ravel() for x in varied or seen
+    ]
+    along, error = np.concatenate([each[:, np.isfinite(each).all(0)] for each in columns], axis=1)
+    if (
+        len(np.unique(np.concatenate([abs(each.exact).ravel() for each in seen]))) < _FEWEST_VALUES
+        or not along.any()
+    ):
         return None
-    best = float(np.clip(np.average(found, weights=(slack.min() / slack) ** 2), low, high))
-    halved = slack / 2 if right else slack
+    size = float(along @ error / (along @ along))
+    left = np.linalg.norm(error - size * along) / math.sqrt(len(along))
     return (
-        best
-        if (abs(found - best) <= halved * max(1, abs(best)) * 1.01).mean() > 0.999 and best != right
+        size
+        if abs(size) * np.linalg.norm(along) > _BEYOND_CHANCE * left and any(x.actual.any() for x in seen)
         else None
     )
 
@@ -97,6 +103,11 @@ def special_values(evidence: Evidence) -> Iterator[Hint]:
             f"The exact result is infinite, but the kernel gives {actual[hidden][0]:.6g}: "
             "it clamps an infinity.",
         )
+    elif is_float(evidence.dtype) and (abs(actual) == get_format(evidence.dtype).max_finite).all():
+        yield Hint(
+            "infinity_hidden",
+            f"The result must overflow, but the kernel gives {actual[0]:.6g}: it clamps an infinity.",
+        )
     elif with_nan and np.isnan(actual).all():
         yield Hint(
             "nan_spread", f"A NaN in {with_nan[0]} reaches elements that do not depend on it, as by 0 × NaN."
@@ -117,6 +128,19 @@ def unwritten(evidence: Sequence[Evidence]) -> Iterator[Hint]:
             yield Hint(
                 "unwritten", "Every wrong element is exactly 0, as if it were never written, or masked off."
             )
+
+
+def flushed(evidence: Evidence) -> Iterator[Hint]:
+    seen = evidence.seen
+    if (
+        not seen.actual[seen.wrong].any()
+        and (most := abs(seen.exact[seen.wrong]).max()) < np.nanmax(abs(seen.exact)) / 2**8
+    ):
+        yield Hint(
+            "underflow",
+            f"Results of up to {most:.2g} come out as 0: a subnormal is flushed on "
+            "the way, or a small value is lost.",
+        )
 
 
 def rounded_twice(evidence: Sequence[Evidence]) -> Iterator[Hint]:
@@ -140,24 +164,34 @@ def rounded_twice(evidence: Sequence[Evidence]) -> Iterator[Hint]:
 
 def by_row(evidence: Evidence) -> Iterator[Hint]:
     seen = evidence.seen
-    if not seen.wrong.ndim or seen.wrong.shape[-1] < 2 * _FEWEST_VALUES or not np.isfinite(seen.actual).all():
+    length = seen.wrong.shape[-1] if seen.wrong.ndim else 0
+    if length < 2 * _FEWEST_VALUES:
         return
-    actual, exact, slack, wrong = (
-        x.reshape(-1, x.shape[-1]) for x in (seen.actual, seen.exact, seen.allowance, seen.wrong)
-    )
-    actual, exact, slack = (x[wrong.any(1)] for x in (actual, exact, slack))
-    if wrong[wrong.any(1)].sum(1).max() < _FEWEST_VALUES:
-        return
-    for words, basis in (("a factor", exact), ("an amount", np.ones_like(exact))):
-        weighted, error = np.nan_to_num(basis / slack), np.nan_to_num((actual - exact) / slack)
-        size = (weighted * error).sum(1, keepdims=True) / np.square(weighted).sum(1, keepdims=True)
-        if (abs(error - size * weighted) <= 1.5 * (1 + abs(size))).all() and abs(error).max() > 3:
-            yield Hint(
-                "row_statistic",
-                f"Each wrong row is off by {words} of its own, of up to {abs(size).max():.2g}: a value "
-                "that the whole row shares, such as its sum or its variance, is wrong.",
+    for words, bases in (("a factor", [seen.exact]), ("an amount", [np.ones_like(seen.exact)])):
+        if _each_fits(seen, length, bases):
+            text = (
+                f"Each wrong row is off by {words} of its own: a value that the whole row shares, "
+                "such as its sum or its variance, is wrong."
             )
+            yield Hint("row_statistic", text)
             return
+    if length % _BLOCK == 0 and _each_fits(seen, _BLOCK, [seen.exact, np.ones_like(seen.exact)]):
+        yield Hint(
+            "block_factor", "Each wrong block along the last axis has a wrong scale, but the right codes."
+        )
+
+
+def _each_fits(seen: Judged, length: int, bases: Sequence[Array]) -> bool:
+    """Whether, in each stretch of `length` that has wrong elements, `bases` account for the error."""
+    chosen = seen.wrong.reshape(-1, length).any(1) & np.isfinite(seen.actual - seen.exact).reshape(
+        -1, length
+    ).all(1)
+    wrong, error, *columns = (x.reshape(-1, length)[chosen] for x in (seen.wrong, seen.error, *bases))
+    if not chosen.any() or wrong.sum(1).max() < _FEWEST_VALUES:
+        return False
+    matrix = np.stack(columns, -1) / np.maximum(abs(np.stack(columns, -1)).max(1, keepdims=True), math.ulp(0))
+    left = error - (matrix @ (np.linalg.pinv(matrix) @ error[..., None]))[..., 0]
+    return bool(np.mean(abs(left).sum(1) <= abs(error).sum(1) / 3) >= 0.75)
 
 
 def location(evidence: Evidence) -> Iterator[Hint]:
@@ -185,8 +219,19 @@ def location(evidence: Evidence) -> Iterator[Hint]:
             found.append(f"at {first}::{gaps.pop()} along axis {axis}")
         elif len(hit) <= _FEWEST_VALUES:
             found.append(f"at {hit.tolist()} along axis {axis}")
+        elif block := next(
+            (n for n in _TILES if len(set(hit % n)) <= min(n, len(hit)) / 4 <= size / 8), None
+        ):
+            found.append(f"at {sorted(set((hit % block).tolist()))[:8]} of every {block} along axis {axis}")
     if found:
         yield Hint("location", f"Elements are wrong only {', and '.join(found)}.")
+    elif evidence.is_whole and wrong.ndim > 2 and wrong.sum() >= 2 * _FEWEST_VALUES:
+        inner = (wrong[..., edge:-edge, edge:-edge] for edge in (1, 2, 3))
+        if any(each.size >= wrong.size / 16 and not each.any() for each in inner):
+            yield Hint(
+                "location",
+                "Elements are wrong only at the border of the last two axes, where padding is read.",
+            )
 
 
 def error_size(evidence: Evidence) -> Iterator[Hint]:
@@ -216,3 +261,21 @@ def error_size(evidence: Evidence) -> Iterator[Hint]:
             f"{-math.log2(relative):.0f} bits are right, as after a narrow "
             "rounding or an approximate formula.",
         )
+    elif relative:
+        share = f"{seen.wrong.mean():.0%} of the elements are wrong, by about {relative:.1g} of the values"
+        yield Hint(
+            "unexplained",
+            f"{share}: too much for rounding. No shift, lost term or changed "
+            "parameter that was tried gives it.",
+        )
+
+
+def wrong_formula(ordinary: Ordinary) -> Iterator[Hint]:
+    for seen in (each.seen for each in ordinary.draws[:1]):
+        if seen.wrong.any() and ordinary.is_systematic(seen.allowance):
+            size = abs(seen.error).max() / np.nanmax(abs(seen.exact))
+            yield Hint(
+                "formula",
+                f"The error, up to {size:.1g} of the largest value, stays the same on nearby inputs. "
+                "So it is not rounding, but another formula or constant.",
+            )

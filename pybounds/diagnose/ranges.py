@@ -75,13 +75,18 @@ def _of_input(evidence: Evidence, at: int) -> Hint | None:
     if 0 < most < _TINY:
         return Hint("small_inputs", f"{start} |{name}| ≤ {most:.2g}: {_below(evidence, at, most)}.")
     if x.ndim > 1 and not overflows and x.shape[-1] > 4 and evidence.nodes[at].shape == evidence.root.shape:
-        ratios = abs(x.mean(-1)) / x.std(-1)
-        if _OFF_CENTRE < (ratio := float(np.nanmedian(ratios))) < math.inf:
+        ratios = np.nan_to_num(abs(x.mean(-1)) / x.std(-1), posinf=math.inf)
+        if _OFF_CENTRE < (ratio := float(np.median(ratios))) < math.inf:
             return Hint(
                 "cancellation",
                 f"{start} the mean of a row of {name} is about {ratio:.0f} times its deviation: "
                 "large values cancel, as in E[x²] - E[x]².",
             )
+    if overflows and 2**12 < most <= get_format("float16").max_finite:
+        return Hint(
+            "overflow",
+            f"{start} |{name}| reaches {most:.3g}: a sum or a product overflows, as it would in float16.",
+        )
     if most > _LARGE:
         cause, why = _beyond(evidence)
         return Hint(cause, f"{start} {name} spans {finite.min():.3g} to {finite.max():.3g}: {why}.")

@@ -59,7 +59,7 @@ def relaxations(nodes: Sequence[Description], dtypes: Iterable[str]) -> list[Rel
     if "float64" in held:
         found.append(Relaxation({"acc": "float32"}, "float32 arithmetic on float64 data", "float32"))
     multiplies = any(node.traits.product for node in nodes)
-    cuts = multiplies and bool(held & {"float32", "float64"})
+    cuts = bool(held & {"float32", "float64"})
     if cuts:
         cause = "operands cut to TF32, which Triton's tl.dot and cuDNN's convolutions do by default"
         found.append(Relaxation({"operands": "tf32"}, cause, "tf32"))
@@ -70,9 +70,12 @@ def relaxations(nodes: Sequence[Description], dtypes: Iterable[str]) -> list[Rel
         found.append(
             Relaxation({"operands": dtype}, f"operands rounded to {dtype}, as under autocast", dtype)
         )
-    # A kernel most often rounds to the format of its own data.
-    for dtype in sorted(_HALVES, key=lambda dtype: dtype not in held):
-        found += _narrow(nodes, dtype, multiplies)
+    # A kernel most often rounds to the format of its own data. Many roundings to float16 admit one to
+    # bfloat16, so they come after it: a kernel that does use float16 shows that by its range.
+    narrow = [each for dtype in _HALVES for each in _narrow(nodes, dtype, multiplies)]
+    found += sorted(
+        narrow, key=lambda each: (each.narrows not in held, len(each.keywords) > 1 or each.field == "acc")
+    )
     return found
 
 
@@ -136,15 +139,14 @@ def fits(evidence: Evidence, strict: Arithmetic, weak: Arithmetic) -> bool:
     return bool(shares.size and shares.max() >= _LARGEST and np.mean(shares >= _NOTICEABLE) >= _WIDESPREAD)
 
 
-def refutes(ordinary: Evidence, strict: Arithmetic, weak: Arithmetic) -> bool:
-    """Whether `weak` would leave errors in this output that are not there."""
-    if (found := _errors_beside_typical(ordinary, strict, weak)) is None:
+def refutes(ordinary: Sequence[Evidence], strict: Arithmetic, weak: Arithmetic) -> bool:
+    """Whether `weak` would leave errors in these outputs that are not there."""
+    found = list(filter(None, (_errors_beside_typical(each, strict, weak) for each in ordinary)))
+    if not found:
         return False
-    error, typical, stored = found
-    return bool(
-        np.count_nonzero(typical > 4 * stored) >= 4 * _FEWEST
-        and np.mean(error >= typical * _FAINT) < _WIDESPREAD
-    )
+    error, typical, stored = map(np.concatenate, zip(*found, strict=True))
+    telling = np.count_nonzero(typical > 4 * stored) >= min(4 * _FEWEST, max(4, len(error)))
+    return bool(telling and np.mean(error >= typical * _FAINT) < _WIDESPREAD)
 
 
 def _store_error(evidence: Evidence) -> Array:

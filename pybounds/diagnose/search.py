@@ -4,13 +4,12 @@ Judging a failed probe again is cheap, so the kernel is probed afresh only under
 accounts for all of them.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import get_format
-from pybounds.diagnose.evidence import Evidence
+from pybounds.diagnose.evidence import Evidence, Ordinary
 from pybounds.diagnose.relaxations import (
     SWITCHES,
     Relaxation,
@@ -48,17 +47,16 @@ class Search:
     start: Arithmetic
     probe: Callable[[Arithmetic], Outcome]
     counterexamples: list[Counterexample]
-    ordinary: Sequence[Evidence]
-    """The first output that failed, on standard normal inputs."""
+    ordinary: Ordinary
     runs_left: int
     _known: dict[tuple[int, Arithmetic], bool | None] = field(default_factory=dict)
     _refused: bool = False
 
     def __post_init__(self) -> None:
-        outputs = self.counterexamples[0].outputs
+        outputs = self.ordinary.outputs or self.counterexamples[0].outputs
         self._nodes = [node for output in outputs for node in output.nodes]
         every = relaxations(self._nodes, [output.dtype for output in outputs])
-        if not all(map(is_one_sided, self.ordinary)):
+        if not all(map(is_one_sided, self.ordinary.draws)):
             every = [each for each in every if each.field != "rounding"]
         self._candidates = [each for each in every if relaxed(self.start, [each]) != self.start]
 
@@ -67,25 +65,8 @@ class Search:
         chosen: list[Relaxation] | None = []
         while chosen is not None and (chosen := self._accounting_for_all(chosen)) is not None:
             if (passed := self._passes(chosen)) is not False:
-                return self._finer(chosen) if passed else None
+                return chosen if passed else None
         return None
-
-    def _finer(self, chosen: list[Relaxation]) -> list[Relaxation]:
-        """A bfloat16 kernel is first tried with its own format, which admits some roundings to float16."""
-        coarse = [each for each in chosen if each.narrows == "bfloat16" and each.field != "operands"]
-        for each in self._candidates[self._candidates.index(coarse[0]) :] if len(coarse) == 1 else ():
-            finer = [each if other is coarse[0] else other for other in chosen]
-            plausible = each.narrows == "float16" and self._is_finer(each, coarse[0]) and self._excuses(finer)
-            if plausible and (passed := self._passes(finer)) is not False:
-                return finer if passed else chosen
-        return chosen
-
-    def _is_finer(self, one: Relaxation, other: Relaxation) -> bool:
-        """Not if it takes so many more roundings that its bound is no tighter on ordinary data."""
-        return all(
-            _allowance(each, relaxed(self.start, [one])) < _allowance(each, relaxed(self.start, [other]))
-            for each in self.ordinary[:1]
-        )
 
     def by_step(self, chosen: list[Relaxation]) -> list[Relaxation]:
         """The same, each for just the ops that need it, if that makes a difference."""
@@ -160,7 +141,14 @@ class Search:
     def _fits(self, relaxation: Relaxation, chosen: Sequence[Relaxation]) -> bool:
         strict = relaxed(self.start, [each for each in chosen if each is not relaxation])
         weak = relaxed(self.start, chosen)
-        if any(refutes(each, strict, weak) for each in self.ordinary[:1]):
+        if refutes(self.ordinary.draws, strict, weak):
+            return False
+        nearby = self.ordinary.nearby
+        if (
+            nearby
+            and (judged := nearby.judge(nearby.root, weak))
+            and self.ordinary.is_systematic(judged.allowance)
+        ):
             return False
         outputs = [each for found in self.needed_by(relaxation, chosen) for each in found.outputs]
         if not any(is_of_precision(each, strict, weak) for each in outputs):
@@ -169,7 +157,7 @@ class Search:
         deep = replace(weak, depth=2 ** (get_format(relaxation.narrows).precision - 2))
         return any(
             fits(each, strict, weak if each.judge(each.root, weak) else deep)
-            for each in [*self.ordinary[:1], *outputs]
+            for each in [*self.ordinary.draws[:1], *outputs]
         )
 
     def _narrowed(self, chosen: list[Relaxation], ops: Sequence[str]) -> list[Relaxation]:
@@ -193,16 +181,11 @@ class Search:
         return found
 
     def _is_sharper(self, first: Sequence[Relaxation], second: Sequence[Relaxation]) -> bool:
-        for output in (each for counterexample in self.counterexamples for each in counterexample.outputs):
+        for output in [*self.ordinary.outputs, *self.counterexamples[0].outputs]:
             one, other = (output.judge(output.root, relaxed(self.start, each)) for each in (first, second))
             if one and (other is None or (one.allowance * 1.01 < other.allowance).any()):
                 return True
         return False
-
-
-def _allowance(evidence: Evidence, arithmetic: Arithmetic) -> float:
-    judged = evidence.judge(evidence.root, arithmetic)
-    return math.inf if judged is None else float(judged.allowance.sum())
 
 
 def _is_accumulator(relaxation: Relaxation) -> bool:

@@ -90,7 +90,8 @@ def _by_gradient(evidence: Evidence) -> Iterator[tuple[float, int, int, slice | 
         return
     for at, effect in _effects(evidence, error):
         effect = np.nan_to_num(effect / total)
-        for axis in (axis for axis, size in enumerate(effect.shape) if size > 1):
+        rows = effect.ndim - 1 if effect.shape == evidence.root.shape else 0
+        for axis in (axis for axis, size in enumerate(effect.shape) if size > 1 and axis >= rows):
             along = effect.sum(tuple(other for other in range(effect.ndim) if other != axis))
             length, tails = len(along), np.cumsum(along[::-1])[:-1]
             # An axis that the output has too is seldom one that is summed over.
@@ -179,7 +180,7 @@ def _one_value(evidence: Evidence, at: int, flat: int) -> Hypothesis:
 
 def in_part(hypotheses: Sequence[Hypothesis], count: int) -> Iterator[Hypothesis]:
     """The same, for a fault that only the `count` wrong elements have."""
-    for each in hypotheses:
+    for each in (each for each in hypotheses if each.unaffected is None):
         text = each.hint.text.replace("The output matches", "The wrong elements match")
         if count < 4:  # So few would fit other terms as well.
             text = "The error is that of one lost or doubled term, in just that part of the output."

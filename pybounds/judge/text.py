@@ -179,6 +179,8 @@ def _way_forward(report: Any) -> str | None:
         return _WAYS_FORWARD.get(reason)
     if report.verdict == Verdict.UNCHECKED and report.total:
         return "Check fewer steps at once or smaller sizes, or declare a stricter arithmetic, such as depth=."
+    if "layout" in report.details.get("causes", ()):
+        return 'Use the strides. Only if no caller can pass such a view, declare layout="contiguous".'
     if "declaration" in report.details.get("causes", ()):
         return "If the kernel is meant to do that, add those keywords. Otherwise fix it."
     return None

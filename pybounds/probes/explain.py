@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic
+from pybounds.arithmetic.formats import get_format
+from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.diagnose import hints
-from pybounds.diagnose.evidence import Evidence, Hint
+from pybounds.diagnose.evidence import Evidence, Hint, Ordinary
 from pybounds.diagnose.relaxations import Relaxation
 from pybounds.diagnose.search import Counterexample, Outcome, Search
 from pybounds.errors import Refusal, UsageError
@@ -16,12 +18,14 @@ from pybounds.probes.caller import Caller
 from pybounds.probes.plan import Planner
 from pybounds.probes.session import Session
 from pybounds.probes.setup import Setup
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Trial, failed
 
 Rerun = Callable[[Setup], tuple[Report, Trial | None]]
 """Probes the kernel until it fails. Gives the report, and the trial that failed."""
+Find = Callable[[Search], list[Relaxation] | None]
 
-_MOST_RUNS = 6
+_MOST_RUNS = 8
 _VALUES_WANTED, _MOST_DRAWS = 8, 6
 
 
@@ -30,40 +34,42 @@ def hints_for(session: Session, failure: Trial, rerun: Rerun) -> list[Hint]:
 
 
 def explain(
-    session: Session,
-    failure: Trial,
-    rerun: Rerun,
-    runs: int,
-    find: Callable[[Search], list[Relaxation] | None],
+    session: Session, failure: Trial, rerun: Rerun, runs: int, find: Find
 ) -> tuple[list[Hint], list[Relaxation] | None]:
     """The hints; and the declaration, which `find` is asked for only if no mistake explains the failure.
 
     A fault of memory or state has its own message, and no hint.
     """
-    if not (first := counterexample(failure)) or (failing := failure.report.evidence()) is None:
+    if not (first := _counterexample(failure)) or (failing := failure.report.evidence()) is None:
         return [], None
     if hint := _ignored_layout(session, failure):
         return [hint], None
-    chosen, normal = None, ordinary(session, failure)
+    chosen, ordinary, stimuli = None, _on_ordinary_data(session, failure), [failure.stimulus]
 
     def probe(arithmetic: Arithmetic) -> Outcome:
+        setup = replace(session.setup, arithmetic=arithmetic, keep_going=False)
         try:
-            report, trial = rerun(replace(session.setup, arithmetic=arithmetic, keep_going=False))
+            # If it is flushing that the kernel does, it is right just above the subnormals.
+            for lifted in filter(None, (_lifted(setup, each) for each in stimuli if arithmetic.ftz)):
+                if (above := _attempt(session, lifted, setup)) and failed(above.report):
+                    return Outcome(False, _counterexample(above))
+            report, trial = rerun(setup)
         except (Refusal, UsageError):
             return Outcome(False)
-        found = counterexample(trial) if trial else None
+        stimuli.extend([trial.stimulus] if trial else [])
+        found = _counterexample(trial) if trial else None
         return Outcome(bool(report), found, bool(report.details.get("refused_probes")))
 
     def declaration() -> Hint | None:
         nonlocal chosen
         with np.errstate(all="ignore"):
-            chosen = find(Search(session.setup.arithmetic, probe, [first], normal, runs))
+            chosen = find(Search(session.setup.arithmetic, probe, [first], ordinary, runs))
         return hints.offer(chosen, "the kernel passes every probe") if chosen else None
 
-    return hints.explain(failing, normal, declaration), chosen
+    return hints.explain(failing, ordinary, declaration), chosen
 
 
-def counterexample(trial: Trial) -> Counterexample | None:
+def _counterexample(trial: Trial) -> Counterexample | None:
     """None for a failure that is no matter of arithmetic."""
     outputs = [part.evidence() for part in trial.report.leaves if failed(part)]
     if trial.call.finding or None in outputs:
@@ -71,43 +77,72 @@ def counterexample(trial: Trial) -> Counterexample | None:
     return Counterexample(trial.stimulus.label, list(filter(None, outputs)))
 
 
-def ordinary(session: Session, failure: Trial) -> list[Evidence]:
-    """The output that failed, on standard normal inputs. A small one is drawn several times."""
+def _attempt(session: Session, stimulus: Stimulus, setup: Setup | None = None) -> Trial | None:
+    """None if the kernel may not be given these inputs."""
+    caller = Caller(session.kernel, setup or session.setup, session.framework, explain=False)
+    return caller.attempt(stimulus) if session.admits(stimulus) else None
+
+
+def _on_ordinary_data(session: Session, failure: Trial) -> Ordinary:
     outputs = failure.report.leaves
-    at = next(at for at, part in enumerate(outputs) if part.worst is failure.report.worst)
-    found = []
+    at = next((at for at, part in enumerate(outputs) if part.worst is failure.report.worst), 0)
+
+    def evidence(stimulus: Stimulus) -> list[Evidence | None]:
+        trial = _attempt(session, stimulus)
+        usable = trial and not trial.call.finding and len(trial.report.leaves) == len(outputs)
+        return (
+            [part.evidence() for part in trial.report.leaves] if trial and usable else [None] * len(outputs)
+        )
+
+    draws = min(_MOST_DRAWS, -(-_VALUES_WANTED // max(1, outputs[at].total)))
     try:
         planner = Planner(session.setup, failure.stimulus.sizes)
-        for _ in range(min(_MOST_DRAWS, -(-_VALUES_WANTED // max(1, outputs[at].total)))):
-            if not session.admits(stimulus := planner.ordinary()):
-                break
-            trial = _caller(session).attempt(stimulus)
-            if not trial.call.finding and len(parts := trial.report.leaves) == len(outputs):
-                found.append(parts[at].evidence())
+        *drawn, other = (planner.ordinary() for _ in range(draws + 1))
+        found, nearby = list(map(evidence, drawn)), _toward(drawn[0], other)
+        return Ordinary(
+            list(filter(None, (each[at] for each in found))),
+            evidence(nearby)[at] if nearby and found[0][at] else None,
+            list(filter(None, found[0])),
+        )
     except (Refusal, UsageError, KeyError):
-        pass  # Dense inputs may have no bound, and a replayed case may have no sizes.
-    return list(filter(None, found))
+        return Ordinary()  # Dense inputs may have no bound, and a replayed case may have no sizes.
 
 
-def _caller(session: Session) -> Caller:
-    return Caller(session.kernel, session.setup, session.framework, explain=False)
+def _toward(start: Stimulus, end: Stimulus) -> Stimulus | None:
+    """A short way from one probe to another, which stays within any range. None if no float differs."""
+    moved = {}
+    for name, x in start.arrays.items():
+        first, last = x.astype(np.float64), end.arrays[name].astype(np.float64)
+        if is_float(dtype_name(x.dtype)) and not np.array_equal(first, last, equal_nan=True):
+            with np.errstate(all="ignore"):
+                moved[name] = np.where(first == last, first, first + (last - first) / 32).astype(x.dtype)
+    return replace(start, arrays=start.arrays | moved) if moved else None
+
+
+def _lifted(setup: Setup, stimulus: Stimulus) -> Stimulus | None:
+    """With each input that is all but subnormal scaled up to the least normal numbers. None if none is."""
+    lifted = {}
+    for name, given in setup.inputs.items():
+        if given.is_free and is_float(given.dtype) and (x := stimulus.arrays[name].astype(np.float64)).size:
+            format = get_format(given.dtype)
+            if 0 < abs(x).max() <= 2 * format.min_normal:
+                scaled = np.clip(x * 2.0**format.precision, *(given.range or (None, np.inf)))
+                lifted[name] = scaled.astype(stimulus.arrays[name].dtype)
+    return replace(stimulus, arrays=stimulus.arrays | lifted) if lifted else None
 
 
 def _ignored_layout(session: Session, failure: Trial) -> Hint | None:
     """The arguments whose layout makes it fail, if the same values pass when they are laid out plainly."""
-    stimulus = failure.stimulus
+    views = failure.stimulus.views
 
-    def fails(names: list[str]) -> bool:
-        views = {name: stimulus.views[name] for name in names}
-        return failed(_caller(session).attempt(replace(stimulus, views=views)).report)
+    def fails(*names: str) -> bool:
+        trial = _attempt(session, replace(failure.stimulus, views={name: views[name] for name in names}))
+        return trial is None or failed(trial.report)
 
-    if not stimulus.views or fails([]):
+    if not views or fails():
         return None
-    names = [name for name in stimulus.views if len(stimulus.views) == 1 or fails([name])]
-    laid = " or ".join(
-        f"{name} has the strides {stimulus.views[name].strides}"
-        for name in (names or list(stimulus.views))[:2]
-    )
+    names = [name for name in views if len(views) == 1 or fails(name)] or list(views)
+    laid = " or ".join(f"{name} has the strides {views[name].strides}" for name in names[:2])
     return Hint(
         "layout",
         f"The same values pass when they are contiguous, and fail when {laid}: "
