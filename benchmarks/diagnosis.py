@@ -3,10 +3,12 @@
 It runs each kernel of the fault benchmark once, at its subject's small size, with the formats in turn.
 """
 
+import itertools
 import re
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 import click
 
@@ -44,7 +46,7 @@ def diagnose(cell: Cell) -> Diagnosis:
 
 def inferred(cell: Cell) -> tuple[bool, str]:
     """Whether `infer` finds what a correct kernel declares or needs less, and nothing for a wrong one."""
-    setup = cell.setup()
+    setup = replace(cell.setup(), repeat_seconds=0)
     found = infer_for(cell.kernel(), setup, cell.variant.name).keywords
     if cell.faulty:
         return found is None or not is_indexing(cell), str(found)
@@ -59,14 +61,16 @@ def inferred(cell: Cell) -> tuple[bool, str]:
 @click.argument("names", nargs=-1)
 @click.option("--infer", "inferring", is_flag=True, help="Run infer, in place of the hints.")
 @click.option("--match", default="", help="Only the kernels whose names fit this pattern.")
+@click.option("--every", default=1, help="Run only every so many kernels.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the right answers too.")
-def main(names: tuple[str, ...], inferring: bool, match: str, verbose: bool) -> None:
+def main(names: tuple[str, ...], inferring: bool, match: str, every: int, verbose: bool) -> None:
     counts: Counter[str] = Counter()
-    slowest = 0.0
+    slowest, turns = 0.0, itertools.count()
     for subject in (each for each in subjects() if not names or each.name in names):
         cells = [cell for cell in quick_cells(subject) if re.search(match, cell.variant.name)]
-        one_probe = _seconds(next(quick_cells(subject)).probe) if inferring and cells else 0.0
-        for cell in (cell for cell in cells if inferring or cell.faulty):
+        cells = [cell for cell in cells if (inferring or cell.faulty) and next(turns) % every == 0]
+        one_probe = _seconds(partial(_probe, next(quick_cells(subject)))) if inferring and cells else 0.0
+        for cell in cells:
             if inferring:
                 start, (right, said) = time.process_time(), inferred(cell)
                 slowest = max(slowest, cost := (time.process_time() - start) / one_probe)
@@ -94,6 +98,11 @@ def _kind(cell: Cell) -> str:
     return "faults of " + (
         "arithmetic" if is_arithmetic(cell) else "indexing" if is_indexing(cell) else "formula or range"
     )
+
+
+def _probe(cell: Cell, explain: bool = False):
+    setup = replace(cell.setup(), shrink=False, repeat_seconds=0)
+    return run(cell.kernel(), setup, name=cell.variant.name, save=False, explain=explain)
 
 
 def _seconds(work) -> float:

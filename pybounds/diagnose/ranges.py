@@ -74,7 +74,13 @@ def _of_input(evidence: Evidence, at: int) -> Hint | None:
     overflows = not np.isfinite(evidence.seen.actual[evidence.seen.wrong]).all()
     if 0 < most < _TINY:
         return Hint("small_inputs", f"{start} |{name}| ≤ {most:.2g}: {_below(evidence, at, most)}.")
-    if x.ndim > 1 and not overflows and x.shape[-1] > 4 and evidence.nodes[at].shape == evidence.root.shape:
+    if (
+        x.ndim > 1
+        and not overflows
+        and _squares(evidence)
+        and x.shape[-1] > 4
+        and evidence.nodes[at].shape == evidence.root.shape
+    ):
         ratios = np.nan_to_num(abs(x.mean(-1)) / x.std(-1), posinf=math.inf)
         if _OFF_CENTRE < (ratio := float(np.median(ratios))) < math.inf:
             return Hint(
@@ -87,10 +93,25 @@ def _of_input(evidence: Evidence, at: int) -> Hint | None:
             "overflow",
             f"{start} |{name}| reaches {most:.3g}: a sum or a product overflows, as it would in float16.",
         )
+    if finite.max() < -_LARGE:
+        return Hint(
+            "large_inputs",
+            f"{start} all of {name} is below {finite.max():.3g}: a maximum starts at 0 or at a "
+            "padding value, and not at -inf, or none is subtracted.",
+        )
     if most > _LARGE:
         cause, why = _beyond(evidence)
         return Hint(cause, f"{start} {name} spans {finite.min():.3g} to {finite.max():.3g}: {why}.")
     return None
+
+
+def _squares(evidence: Evidence) -> bool:
+    """Whether the spec may take a variance."""
+    steps = [node for node in evidence.nodes if node.inputs]
+    return any(
+        node.primitive.error_model == "EM-NORM" or len(set(map(id, node.inputs))) < len(node.inputs)
+        for node in steps
+    )
 
 
 def _behind_wrong(evidence: Evidence, at: int) -> Array:
