@@ -72,6 +72,11 @@ def test_any_part_of_the_output_counts(part):
     assert report.details["atypical_error"]["region"] == tuple((each.start, each.stop) for each in part)
 
 
+def test_an_atypical_error_gets_a_hint_too():
+    assert "1 + 0.001 times" in pb.compare(A @ B * F32(1.001), pb.matmul(A, B)).hints[0]
+    assert "last of its 8192 terms" in pb.compare(A[:, :-1] @ B[:-1], pb.matmul(A, B)).hints[0]
+
+
 def test_a_small_row_is_held_to_its_own_size():
     a = A * np.where(np.arange(16) == 2, 1e-6, 1)[:, None].astype(F32)
     out = a @ B

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
+import numpy as np
+
+from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.backend import Backend
-from pybounds.diagnose import mistakes, patterns, ranges, terms
-from pybounds.diagnose.evidence import Evidence, Hint, Ordinary
+from pybounds.diagnose import mistakes, patterns, ranges, terms, transforms
+from pybounds.diagnose.evidence import Evidence, Hint, Judged, Ordinary
 from pybounds.diagnose.hypotheses import affordable, first_confirmed
 from pybounds.diagnose.mixing import mixed_errors
 from pybounds.diagnose.relaxations import (
@@ -17,7 +20,9 @@ from pybounds.diagnose.relaxations import (
     is_one_sided,
     relaxations,
     relaxed,
+    store_error,
 )
+from pybounds.graph.description import Description
 
 _MOST_HINTS = 2
 _COST_OF_A_GRADIENT, _FEW = 4, 50
@@ -51,7 +56,7 @@ def mistake(failing: Evidence, ordinary: Sequence[Evidence]) -> Hint | None:
         return None
     if hint := next(
         chain(
-            patterns.whole_output(evidence),
+            transforms.whole_output(evidence),
             patterns.unwritten(evidence) if not first.seen.wrong.all() else (),
         ),
         None,
@@ -118,6 +123,11 @@ def explain_output(evidence: Evidence | None, others: Sequence[Evidence] = ()) -
     if evidence is None:
         return []
 
+    if not evidence.seen.wrong.any():
+        with Backend().ieee():
+            if hint := mistake(_sharpened(evidence), ()):
+                return [hint]
+
     def declaration() -> Hint | None:
         with Backend().ieee():
             if any(mistake(other, ()) for other in others):
@@ -133,6 +143,22 @@ def explain_output(evidence: Evidence | None, others: Sequence[Evidence] = ()) -
         return None
 
     return explain(evidence, Ordinary(), declaration)
+
+
+def _sharpened(evidence: Evidence) -> Evidence:
+    """For an atypical error, which the bound excuses: a hypothesis must account for nearly all of it."""
+    stored = store_error(evidence)
+    share = np.nan_to_num((abs(evidence.seen.error) - stored) / evidence.seen.allowance).max() / 16
+
+    def judge(root: Description, arithmetic: Arithmetic) -> Judged | None:
+        if (found := evidence.judge(root, arithmetic)) is None:
+            return None
+        allowance = stored + found.allowance * share
+        return replace(
+            found, allowance=allowance, wrong=abs(found.error) > allowance, sharp=np.isfinite(allowance)
+        )
+
+    return replace(evidence, judge=judge, corner=lambda: None)
 
 
 def _cures(evidence: Evidence, relaxation: Relaxation) -> bool:

@@ -149,13 +149,13 @@ def refutes(ordinary: Sequence[Evidence], strict: Arithmetic, weak: Arithmetic) 
     return bool(telling and np.mean(error >= typical * _FAINT) < _WIDESPREAD)
 
 
-def _store_error(evidence: Evidence) -> Array:
+def store_error(evidence: Evidence) -> Array:
     actual = evidence.seen.actual
     return ulp(actual, get_format(evidence.dtype)) / 2 if is_float(evidence.dtype) else np.zeros_like(actual)
 
 
 def _beyond_store(evidence: Evidence) -> Array:
-    return np.maximum(abs(evidence.seen.error) - _store_error(evidence), 0)
+    return np.maximum(abs(evidence.seen.error) - store_error(evidence), 0)
 
 
 def _errors_beside_typical(
@@ -175,4 +175,4 @@ def _errors_beside_typical(
     widened = (
         (typical > 0) & ~after.extreme & (True if before is None else after.allowance > before.allowance)
     )
-    return _beyond_store(evidence)[widened], typical[widened], _store_error(evidence)[widened]
+    return _beyond_store(evidence)[widened], typical[widened], store_error(evidence)[widened]

@@ -136,7 +136,7 @@ def _hint(evidence: Evidence, at: int, axis: int, part: slice, twice: bool) -> H
     if part.stop < length:
         return Hint("term", f"The output matches the spec with the term at index {part.start} {along} lost.")
     tile = next((tile for tile in _TILES if part.start % tile == 0), None)
-    tail = f": a tail, past {part.start // tile} tiles of {tile}" if tile else ""
+    tail = f": the tail after tiles of {tile}" if tile else ""
     lost = f"the last {count} of its {length} terms" if count > 1 else f"the last of its {length} terms"
     return Hint("term", f"The output matches the spec with {lost} lost, {along}{tail}.")
 

@@ -18,7 +18,7 @@ from pybounds.graph.passes import unreached_steps
 from pybounds.judge.demands import Demands
 from pybounds.judge.demands import checked_share as checked_share
 from pybounds.judge.output import judge_output, structural
-from pybounds.judge.report import Report, combine
+from pybounds.judge.report import Report, combine, evidence, set_hints
 from pybounds.judge.verdict import ATYPICAL
 from pybounds.proofs.freshness import checked_once
 from pybounds.proofs.store import load
@@ -101,10 +101,10 @@ def add_hints(report: Report) -> None:
     """For recorded outputs, which no kernel is at hand to make again."""
     failing = [part for part in report.leaves if part.failures or ATYPICAL in part.unchecked]
     if (lead := next((part for part in failing if part.worst is report.worst), None)) is not None:
-        others = [part.evidence() for part in failing if part is not lead]
-        hints = explain_output(lead.evidence(), list(filter(None, others)))
-        lead.explain(hints)
-        report.explain(hints)
+        others = [evidence(part) for part in failing if part is not lead]
+        hints = explain_output(evidence(lead), list(filter(None, others)))
+        set_hints(lead, hints)
+        set_hints(report, hints)
 
 
 def _judge_all(out: Any, expected: Any, name: str, one: Callable[[Any, Description, str], Report]) -> Report:

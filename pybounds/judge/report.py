@@ -117,14 +117,6 @@ class Report:
     def _picture(self) -> Picture | None:
         return self._later.picture()
 
-    def evidence(self) -> Evidence | None:
-        """For diagnoses. Of several outputs, that of the one which decided the verdict."""
-        return self._later.evidence()
-
-    def explain(self, hints: Sequence[Hint]) -> None:
-        self.hints = [hint.text for hint in hints]
-        self.details |= {"causes": [hint.cause for hint in hints]} if hints else {}
-
     def errors(self, against: Any = None) -> dict[str, Any]:
         """Measured figures of the error, against the exact value or another kernel's output."""
         records = self.records()
@@ -187,6 +179,16 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report {text.headline(self)}>"
+
+
+def evidence(report: Report) -> Evidence | None:
+    """For diagnoses. Of several outputs, that of the one which decided the verdict."""
+    return report._later.evidence()
+
+
+def set_hints(report: Report, hints: Sequence[Hint]) -> None:
+    report.hints = [hint.text for hint in hints]
+    report.details |= {"causes": [hint.cause for hint in hints]} if hints else {}
 
 
 def strict_json(data: Any) -> Any:

@@ -121,7 +121,7 @@ def _some(names: list[str]) -> str:
 def _probes(report: Any) -> Iterator[Entry]:
     failed = [each.name for each in report.probes if each.verdict not in (Verdict.PASS, Verdict.UNCHECKED)]
     if failed:
-        yield "probe", f"{_some(failed)} ({len(failed)} failed of {len(report.probes)} run)"
+        yield "probe", f"{_some(failed)}; {len(failed)} failed of {len(report.probes)} run"
     elif report.probes:
         yield "probes", f"{len(report.probes)} run, none failed"
 

@@ -13,7 +13,7 @@ from pybounds.diagnose.evidence import Evidence, Hint, Ordinary
 from pybounds.diagnose.relaxations import Relaxation
 from pybounds.diagnose.search import Counterexample, Outcome, Search
 from pybounds.errors import Refusal, UsageError
-from pybounds.judge.report import Report
+from pybounds.judge.report import Report, evidence
 from pybounds.probes.caller import Caller
 from pybounds.probes.plan import Planner
 from pybounds.probes.session import Session
@@ -40,7 +40,7 @@ def explain(
 
     A fault of memory or state has its own message, and no hint.
     """
-    if not (first := _counterexample(failure)) or (failing := failure.report.evidence()) is None:
+    if not (first := _counterexample(failure)) or (failing := evidence(failure.report)) is None:
         return [], None
     if hint := _ignored_layout(session, failure):
         return [hint], None
@@ -71,7 +71,7 @@ def explain(
 
 def _counterexample(trial: Trial) -> Counterexample | None:
     """None for a failure that is no matter of arithmetic."""
-    outputs = [part.evidence() for part in trial.report.leaves if failed(part)]
+    outputs = [evidence(part) for part in trial.report.leaves if failed(part)]
     if trial.call.finding or None in outputs:
         return None
     return Counterexample(trial.stimulus.label, list(filter(None, outputs)))
@@ -87,21 +87,19 @@ def _on_ordinary_data(session: Session, failure: Trial) -> Ordinary:
     outputs = failure.report.leaves
     at = next((at for at, part in enumerate(outputs) if part.worst is failure.report.worst), 0)
 
-    def evidence(stimulus: Stimulus) -> list[Evidence | None]:
+    def outputs_on(stimulus: Stimulus) -> list[Evidence | None]:
         trial = _attempt(session, stimulus)
         usable = trial and not trial.call.finding and len(trial.report.leaves) == len(outputs)
-        return (
-            [part.evidence() for part in trial.report.leaves] if trial and usable else [None] * len(outputs)
-        )
+        return [evidence(part) for part in trial.report.leaves] if trial and usable else [None] * len(outputs)
 
     draws = min(_MOST_DRAWS, -(-_VALUES_WANTED // max(1, outputs[at].total)))
     try:
         planner = Planner(session.setup, failure.stimulus.sizes)
         *drawn, other = (planner.ordinary() for _ in range(draws + 1))
-        found, nearby = list(map(evidence, drawn)), _toward(drawn[0], other)
+        found, nearby = list(map(outputs_on, drawn)), _toward(drawn[0], other)
         return Ordinary(
             list(filter(None, (each[at] for each in found))),
-            evidence(nearby)[at] if nearby and found[0][at] else None,
+            outputs_on(nearby)[at] if nearby and found[0][at] else None,
             list(filter(None, found[0])),
         )
     except (Refusal, UsageError, KeyError):

@@ -9,7 +9,7 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.diagnose.relaxations import SEARCHED, Relaxation, as_keywords, relaxed
 from pybounds.diagnose.search import Search
 from pybounds.errors import UsageError
-from pybounds.judge.report import Report
+from pybounds.judge.report import Report, set_hints
 from pybounds.judge.text import WIDTH
 from pybounds.judge.verdict import Verdict
 from pybounds.probes import explain
@@ -127,7 +127,7 @@ def infer_for(
 
     found, chosen = explain.explain(session, failure, recording, _MOST_RUNS, find)
     if not chosen:
-        report.explain(found)
+        set_hints(report, found)
         return Inference(None, report)
     declared = relaxed(setup.arithmetic, chosen).to_dict()
     return Inference(

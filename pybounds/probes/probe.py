@@ -10,7 +10,7 @@ from typing import Any
 
 from pybounds.arithmetic.profiles import profile_of
 from pybounds.errors import UsageError
-from pybounds.judge.report import Report
+from pybounds.judge.report import Report, set_hints
 from pybounds.judge.verdict import Verdict
 from pybounds.probes.explain import hints_for
 from pybounds.probes.invariance import batches, compare_rows
@@ -92,7 +92,7 @@ def run(
     session = Session(kernel, setup, framework, explain, least_calls, admits, review)
     report, summary = run_session(session, name, plan), session.summary
     if summary.failure and explain:
-        report.explain(hints_for(session, summary.failure, partial(rerun, session, name, plan)))
+        set_hints(report, hints_for(session, summary.failure, partial(rerun, session, name, plan)))
     if summary.failure and plan is None and explain and setup.shrink:
         report.details |= shrunk(session, summary.failure, name)
     if summary.failure and save is not False:
