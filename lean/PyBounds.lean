@@ -55,6 +55,7 @@ import PyBounds.Bounds.Quantise
 import PyBounds.Bounds.Recurrence
 import PyBounds.Bounds.Reference
 import PyBounds.Bounds.Regroup
+import PyBounds.Bounds.RegroupExact
 import PyBounds.Bounds.Rope
 import PyBounds.Bounds.Scaled
 import PyBounds.Bounds.Selection

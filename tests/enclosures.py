@@ -9,6 +9,7 @@ from pybounds import Arithmetic
 from pybounds.arithmetic.formats import get_format
 from pybounds.arrays.convert import to_numpy
 from pybounds.graph.evaluator import Evaluation
+from pybounds.judge.compare import judge
 
 
 def enclose(description, **declared):
@@ -19,6 +20,11 @@ def enclose(description, **declared):
         found = evaluation.enclose().without_overflow(xp)
         value, budget = (to_numpy(xp.asarray(part, dtype=xp.float64)) for part in (found.value, found.budget))
     return value, np.broadcast_to(budget, value.shape)
+
+
+def judged(out, expected, **declared):
+    """`compare` without its search for hints, which is most of the time that a mismatch takes."""
+    return judge(out, expected, Arithmetic(**declared), explain=False)
 
 
 def rationals(array):

@@ -9,6 +9,7 @@ import pybounds as pb
 from pybounds.arithmetic.formats import get_format
 from pybounds.arrays.dtypes import dtype_name, numpy_dtype, torch_dtype
 from pybounds.files import safetensor
+from tests.enclosures import judged
 
 each_format = pytest.mark.parametrize("name", ["e4m3fnuz", "e5m2fnuz", "e8m0", "e3m2", "e2m3", "e2m1"])
 
@@ -48,7 +49,7 @@ def test_amd_s_matrix_unit_takes_the_fnuz_formats(dtype):
     out = a.float() @ a.float().T
     pb.assert_close(out, pb.matmul(a, a.T), profile="amd-cdna3")
     # Read with the other FP8 formats' bias, each operand is twice as large.
-    assert pb.compare(4 * out, pb.matmul(a, a.T), profile="amd-cdna3").verdict == "mismatch"
+    assert judged(4 * out, pb.matmul(a, a.T), profile="amd-cdna3").verdict == "mismatch"
 
 
 def test_types_that_torch_packs_or_lacks_say_what_to_do():

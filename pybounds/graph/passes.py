@@ -10,6 +10,10 @@ EXACT = Arithmetic(profile="ieee", acc="float64")
 """Declared for a step that rounds no more than the checker does, whatever the kernel declares."""
 
 
+def exact(step: Description) -> Description:
+    return replace(step, arithmetic=EXACT)
+
+
 @dataclass(frozen=True)
 class Context:
     """What happens to a step's result on its way to the output."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -12,7 +11,7 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.graph.description import Description, call, describe, node
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.flow import FIRST, Flow, Role
-from pybounds.graph.passes import EXACT
+from pybounds.graph.passes import exact
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.probing import Probe, Site
 from pybounds.graph.registry import function, register
@@ -62,22 +61,18 @@ def _integer(x: Description) -> bool:
     return x.constant.is_integer() if x.constant is not None else bool(x.dtype and not is_float(x.dtype))
 
 
-def _exact(x: Description) -> Description:
-    return replace(x, arithmetic=EXACT)
-
-
 def _quotient(x: Description, y: Description, rounding: Rounding) -> Description:
     if not (_integer(x) and _integer(y)):
         return _whole(x / y, rounding)
     # Half a unit more keeps the quotient of two integers clear of whole numbers, and so of any close call.
     nudge = where((y if rounding == "down" else x) < 0, -0.5, 0.5)
-    return _exact(_whole(_exact(_exact(x + nudge) / y), rounding, "int64"))
+    return exact(_whole(exact(exact(x + nudge) / y), rounding, "int64"))
 
 
 def _remainder(x: Description, y: Description, rounding: Rounding) -> Description:
     quotient = _quotient(x, y, rounding)
     if quotient.dtype:
-        return _exact(_whole(_exact(x - _exact(quotient * y)), "nearest_even", "int64"))
+        return exact(_whole(exact(x - exact(quotient * y)), "nearest_even", "int64"))
     found = x - quotient * y
     if y.constant is not None and math.isfinite(y.constant):
         return found

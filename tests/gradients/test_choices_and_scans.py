@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import pybounds as pb
+from tests.enclosures import judged
 
 INDEX = torch.randint(0, 6, (5, 12), generator=torch.Generator().manual_seed(1))
 
@@ -71,4 +72,4 @@ def test_autograd_passes_and_a_gradient_one_percent_off_does_not(name):
     found = [x.clone() for x in torch.autograd.grad(out, inputs, grad, materialize_grads=True)]
     expected = pb.vjp(spec)(*inputs, grad)
     pb.assert_close(found, expected)
-    assert pb.compare([x * 1.01 for x in found], expected).verdict == "mismatch"
+    assert judged([x * 1.01 for x in found], expected).verdict == "mismatch"

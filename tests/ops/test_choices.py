@@ -7,9 +7,14 @@ import pytest
 import torch
 
 import pybounds as pb
-from tests.enclosures import enclose
+from tests.enclosures import enclose, judged
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def rows_with_ties_and_specials():
@@ -50,19 +55,19 @@ def test_just_the_valid_answers_pass(ordered):
     for answer in map(np.array, itertools.product(range(-1, 5), repeat=3)):
         values = x[answer].tolist() if ordered else sorted(x[answer].tolist(), reverse=True)
         valid = values == [5, 5, 3] and len(set(answer)) == 3 and answer.min() >= 0
-        assert bool(pb.compare(answer, pb.topk(x, 3, sorted=ordered).indices)) == valid, answer
+        assert bool(judged(answer, pb.topk(x, 3, sorted=ordered).indices)) == valid, answer
 
 
 def test_a_stable_sort_keeps_the_order_of_equals():
     x, swapped = np.array([2, 1, 2], np.float32), np.array([1, 2, 0])
     pb.assert_close(swapped, pb.argsort(x))
-    assert pb.compare(swapped, pb.argsort(x, stable=True)).verdict == "mismatch"
+    assert judged(swapped, pb.argsort(x, stable=True)).verdict == "mismatch"
 
 
 def test_a_close_call_may_go_either_way_but_the_value_must_be_its_index_s():
     x = pb.tensor(np.array([1.0, 1.1, 0.5]), error=np.array([0.2, 0.0, 0.0]))
     for value, index, passes in [(1.15, 0, True), (1.1, 1, True), (1.15, 1, False), (0.5, 2, False)]:
-        assert bool(pb.compare((np.array([value]), np.array([index])), pb.topk(x, 1))) == passes
+        assert bool(judged((np.array([value]), np.array([index])), pb.topk(x, 1))) == passes
 
 
 def test_any_values_within_their_errors_sort_inside_the_enclosure():
@@ -73,14 +78,14 @@ def test_any_values_within_their_errors_sort_inside_the_enclosure():
             pb.tensor(x, error=error),
         )
         for out, spec in [(held.sort(), pb.sort(described)), (held.cummax(1), pb.cummax(described))]:
-            assert not pb.compare(out, spec).outside
+            assert not judged(out, spec).outside
             for part, (value, budget) in zip(out, map(enclose, spec), strict=True):
                 assert (abs(part.numpy() - value) <= budget).all()
 
 
 def test_an_index_of_which_nothing_is_known_is_not_certified():
     x = pb.tensor(np.arange(8.0).reshape(2, 4), error=np.inf)
-    assert pb.compare(np.array([3, 1]), pb.argmax(x, 1)).verdict == "unchecked"
+    assert judged(np.array([3, 1]), pb.argmax(x, 1)).verdict == "unchecked"
 
 
 def test_a_moe_layer_is_one_spec_and_only_a_tied_token_is_unchecked():
@@ -100,7 +105,7 @@ def test_a_moe_layer_is_one_spec_and_only_a_tied_token_is_unchecked():
     spec = (outputs * (weights / weights.sum(-1, keepdims=True))[..., None]).sum(1)
     report = pb.assert_close(layer(), spec)
     assert report.certified == 11 * 8 and sum(report.unchecked.values()) == 8
-    assert pb.compare(layer(renormalise=False), spec).verdict == "mismatch"
+    assert judged(layer(renormalise=False), spec).verdict == "mismatch"
 
 
 @pytest.mark.parametrize(

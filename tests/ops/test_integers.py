@@ -10,7 +10,7 @@ import torch
 
 import pybounds as pb
 from pybounds.arithmetic.erf import erfc
-from tests.enclosures import enclose
+from tests.enclosures import enclose, judged
 
 EDGES = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, -7.25, 1e-30, 1e30, math.inf, -math.inf, math.nan]
 
@@ -43,13 +43,13 @@ def test_the_usual_shortcuts_are_caught(kernel, spec):
 def test_torch_passes_on_every_pair_of_edges_and_is_certified_elsewhere(name):
     kernel, spec = getattr(torch, name), getattr(pb, name, lambda x, y: pb.tensor(x) ** y)
     x, y = pairs()
-    report = pb.compare(kernel(x, y), spec(x, y))
+    report = judged(kernel(x, y), spec(x, y))
     assert not report.outside and not report.invalid, [
         (x[f.index], y[f.index], f.actual) for f in report.failures
     ]
     x, y = 3 * torch.randn(2, 500, generator=torch.Generator().manual_seed(0))
     pb.assert_close(kernel(x, y), spec(x, y), min_certified=0.99)
-    assert pb.compare(kernel(y, x) + 0.5, spec(x, y)).outside
+    assert judged(kernel(y, x) + 0.5, spec(x, y)).outside
 
 
 @pytest.mark.parametrize("name", ["remainder", "fmod", "floor_divide"])
@@ -70,6 +70,12 @@ def test_a_value_beside_a_whole_number_may_go_either_way():
     assert (value - budget)[0] <= 2 and (value + budget)[0] >= 3 and (value[1], budget[1]) == (3, 0)
 
 
+def test_an_index_from_a_close_call_is_unknown_and_no_error():
+    index = pb.cast(pb.tensor(np.array([0.5, 1.0, math.nan]), error=1e-6), "int64")
+    value, budget = enclose(pb.tensor(np.array([5.0, 7.0]))[index])
+    assert value[0] == 5 and budget.tolist() == [0, math.inf, math.inf]
+
+
 def test_the_checker_s_erfc_is_as_accurate_as_it_says():
     x = np.random.default_rng(0).uniform(-3, 26, 400)
     with mpmath.workprec(120):
@@ -87,7 +93,7 @@ def test_the_checker_s_erfc_is_as_accurate_as_it_says():
 def test_a_maximum_may_drop_a_nan_only_if_that_is_declared(kernel, spec):
     x = np.random.default_rng(0).normal(size=(12, 4)).astype(np.float32)
     x[0, 1], x[1] = np.nan, np.nan
-    assert not pb.compare(kernel(x), spec(x))
+    assert not judged(kernel(x), spec(x))
     pb.assert_close(kernel(x), spec(x), max_drops_nan=True)
     pb.assert_close(kernel(x), spec(x), profile="webgpu")
 
@@ -95,5 +101,5 @@ def test_a_maximum_may_drop_a_nan_only_if_that_is_declared(kernel, spec):
 def test_a_maximum_that_drops_a_nan_must_still_give_the_greatest_number():
     x = np.array([[1, np.nan, 3]], np.float32)
     for out, inside in [(3, True), (np.nan, True), (1, False)]:
-        report = pb.compare(np.array([out], np.float32), pb.max(x, -1), max_drops_nan=True)
+        report = judged(np.array([out], np.float32), pb.max(x, -1), max_drops_nan=True)
         assert (report.outside + report.invalid == 0) == inside

@@ -213,8 +213,7 @@ def test_operators_work_from_either_side_of_any_framework(monkeypatch):
         (lambda x: x + np.ones(4), pb.UsageError, "do not broadcast"),
         (lambda x: x & x, pb.UsageError, "conditions"),
         (lambda x: pb.clamp(x), pb.UsageError, "min"),
-        (lambda x: x**x, pb.Refusal, "exponent"),
-        (lambda x: pb.cast(x, "int8"), pb.Refusal, "quantize"),
+        (lambda x: pb.cast(x, "e8m0"), pb.Refusal, "quantize"),
     ],
 )
 def test_misuse_gets_a_clear_error(build, error, message):

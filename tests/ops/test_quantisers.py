@@ -7,9 +7,14 @@ import torch
 from gguf import GGMLQuantizationType, quants
 
 import pybounds as pb
-from tests.enclosures import enclose
+from tests.enclosures import enclose, judged
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def normal(*shape):
@@ -44,7 +49,7 @@ def test_gguf_s_mxfp4_quantiser_passes_and_rounding_its_scales_up_does_not():
     x = normal(4, 96)
     out = quants.dequantize(quants.quantize(x, GGMLQuantizationType.MXFP4), GGMLQuantizationType.MXFP4)
     pb.assert_close(out, pb.fake_quantize(x, "MXFP4"), min_certified=0.99)
-    assert pb.compare(out, pb.fake_quantize(x, "MXFP4", round_up=True)).verdict == "mismatch"
+    assert judged(out, pb.fake_quantize(x, "MXFP4", round_up=True)).verdict == "mismatch"
 
 
 def test_an_nvfp4_product_takes_packed_codes_and_two_levels_of_scale():
@@ -62,7 +67,7 @@ def test_an_nvfp4_product_takes_packed_codes_and_two_levels_of_scale():
     spec = pb.scaled_matmul(a, b.T, scales[0], scales[1].T, block=(1, 16, 1)) * tensor_scale * tensor_scale
     left, right = (codes.astype(np.float32) * scales.astype(np.float32)[..., None]).reshape(x.shape)
     pb.assert_close(left @ right.T * tensor_scale * tensor_scale, spec, profile="nvidia-sm100")
-    assert pb.compare(left @ right.T * tensor_scale, spec).verdict == "mismatch"
+    assert judged(left @ right.T * tensor_scale, spec).verdict == "mismatch"
 
 
 def test_an_mxfp8_product_passes_its_probes():
@@ -91,7 +96,7 @@ def test_a_product_that_quantises_its_activations_first_can_say_so():
     sums = np.einsum("mbk,nbk->mnb", blocks[..., 2:].view(np.int8).astype(np.int32), codes).astype(np.float32)
     d_x, d_w = (part[..., :2].copy().view(np.float16)[..., 0].astype(np.float32) for part in (blocks, packed))
     out, dequantised = (sums * (d_x[:, None] * d_w)).sum(-1), pb.dequantize(weights, "Q4_0").T
-    assert pb.compare(out, x @ dequantised).verdict == "mismatch"
+    assert judged(out, x @ dequantised).verdict == "mismatch"
     assert pb.assert_close(out, pb.fake_quantize(x, "Q8_0") @ dequantised).resolution < 1e-3
 
 

@@ -9,7 +9,7 @@ import torch
 
 import pybounds as pb
 from pybounds.graph import tiles
-from tests.enclosures import enclose, rationals, rounded, share_used
+from tests.enclosures import enclose, judged, rationals, rounded, share_used
 
 
 def sequential(a, b, initial=0):
@@ -68,7 +68,7 @@ def test_tiles_carry_the_state_along_any_axis(axis, monkeypatch):
     monkeypatch.setattr(tiles, "ELEMENTS", 64)
     pb.assert_close(out, spec, min_certified=0.9)
     np.testing.assert_allclose(enclose(spec), whole, rtol=1e-6, atol=1e-12)
-    assert pb.compare(np.nan_to_num(out), spec).verdict == "invalid"
+    assert judged(np.nan_to_num(out), spec).verdict == "invalid"
 
 
 def test_a_zero_decay_starts_the_count_of_roundings_afresh():
@@ -85,4 +85,4 @@ def test_torch_s_logcumsumexp_passes_and_a_global_shift_does_not(dtype):
     x[0, :3], x[1, 50], x[1, 90] = -torch.inf, -torch.inf, torch.nan
     pb.assert_close(x.logcumsumexp(1), pb.logcumsumexp(x, 1), min_certified=0.95)
     top = x[0].max()
-    assert not pb.compare((x[0] - top).exp().cumsum(0).log() + top, pb.logcumsumexp(x[0]))
+    assert not judged((x[0] - top).exp().cumsum(0).log() + top, pb.logcumsumexp(x[0]))

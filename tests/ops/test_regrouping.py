@@ -8,8 +8,14 @@ import torch
 
 import pybounds as pb
 from benchmarks.faults.recurrences import chunked_gla, gla_spec
+from tests.enclosures import judged
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def normal(*shape):
@@ -19,16 +25,16 @@ def normal(*shape):
 def test_a_distributed_product_needs_the_declaration():
     x, mean, scale = 1000 + normal(64), np.float32(1000), normal(64)
     out, spec = x * scale - mean * scale, (pb.tensor(x) - mean) * scale
-    assert pb.compare(out, spec).verdict == "mismatch"
+    assert judged(out, spec).verdict == "mismatch"
     pb.assert_close(out, spec, regroup=True)
-    assert pb.compare(out * np.float32(1.01), spec, regroup=True).verdict == "mismatch"
+    assert judged(out * np.float32(1.01), spec, regroup=True).verdict == "mismatch"
 
 
 def test_it_reaches_through_moves_and_stops_at_a_function():
     x, y, z = 1000 + normal(4, 8), 1000 + normal(8, 4), normal(4, 8) / 4
     spec = pb.exp((pb.tensor(x) - pb.tensor(y).T).T / z.T / 64)[::2]
     out = np.exp((x / z - y.T / z).T / 64)[::2]
-    assert not pb.compare(out, spec)
+    assert not judged(out, spec)
     report = pb.assert_close(out, spec, regroup=True)
     assert "PyBounds.regroup_error" in report.theorems
 
@@ -38,7 +44,7 @@ def test_a_low_rank_product_may_go_in_either_order():
     down[:, 1] = -down[:, 0]
     up[1] = up[0] * np.float32(1 + 2**-12)
     up[2:] = 0
-    spec = pb.matmul(x, pb.matmul(down, up).using())
+    spec = pb.matmul(x, pb.matmul(down, up))
     pb.assert_close(x @ down @ up, spec, regroup=True, min_certified=0)
     pb.assert_close(x @ down @ up, pb.einsum("mk,kr,rn->mn", x, down, up), min_certified=0)
 
@@ -48,24 +54,38 @@ def test_the_bound_counts_only_nonzero_monomials():
     sparse = np.where(np.eye(512, dtype=bool), b, 0)
 
     def resolution(b):
-        return pb.compare(a @ b @ c, pb.matmul(a, b) @ c, regroup=True).resolution
+        return judged(a @ b @ c, pb.matmul(a, b) @ c, regroup=True).resolution
 
     assert resolution(sparse) < resolution(b) / 100
 
 
+def test_small_integers_are_exact_in_any_arrangement_so_one_lost_term_shows():
+    x, codes = (
+        RNG.integers(1, 3, (2, 8192)).astype(np.float32),
+        RNG.integers(0, 16, (8192, 3)).astype(np.float32),
+    )
+    spec, out = x @ ((pb.tensor(codes) - 8) * 0.125), (x @ codes - 8 * x.sum(1, keepdims=True)) / 8
+    assert "PyBounds.regroup_exact" in pb.assert_close(out, spec, regroup=True).theorems
+    assert judged(out + np.float32(0.125), spec, regroup=True).outside == out.size
+    # Past the accumulator's width, or with a condition in doubt, there is a bound again.
+    assert judged(out + np.float32(0.125), spec, regroup=True, intermediates="float16").outside == 0
+    doubtful = pb.where(pb.tensor(np.float32(1), error=2) > 0, pb.tensor(x) * 2, 0) + 1
+    assert not judged(np.ones_like(x), doubtful, regroup=True).outside
+
+
 def test_the_worst_rounding_of_a_full_expansion_is_inside():
-    """Every product and every sum of (a₁ + … + a₈)(b₁ + … + b₈), term by term, rounds up in float16."""
-    a, b = (1 + RNG.random((2, 32, 8))).astype(np.float16)
+    """Every product and every sum of (a₁ + … + a₁₆)(b₁ + … + b₁₆), term by term, rounds up in float16."""
+    a, b = (1 + RNG.random((2, 32, 16))).astype(np.float16)
 
     def up(x):
         near = x.astype(np.float16)
         return np.where(near < x, np.nextafter(near, np.float16(math.inf)), near).astype(np.float64)
 
     total = np.zeros(32)
-    for i, j in np.ndindex(8, 8):
+    for i, j in np.ndindex(16, 16):
         total = up(total + up(a[:, i].astype(np.float64) * b[:, j]))
     spec, declared = pb.sum(a, 1) * pb.sum(b, 1), {"acc": "float16", "rounding": "up"}
-    assert pb.compare(total, spec, **declared).verdict == "mismatch"
+    assert judged(total, spec, **declared).verdict == "mismatch"
     assert pb.assert_close(total, spec, regroup=True, **declared).worst_ratio > 0.15
 
 
@@ -74,13 +94,13 @@ def test_chunks_may_take_decays_from_sums_of_logarithms():
     spec = gla_spec(*map(pb.tensor, (q, k, v, g)))
     report = pb.assert_close(chunked_gla(q, k, v, g), spec, regroup=True, min_certified=0.9)
     assert any("logarithms" in text for text in report.assumptions)
-    assert pb.compare(chunked_gla(q, k, v, g, diagonal=-1), spec, regroup=True).verdict == "mismatch"
+    assert judged(chunked_gla(q, k, v, g, diagonal=-1), spec, regroup=True).verdict == "mismatch"
 
 
 def test_a_narrow_intermediate_is_a_fault_until_declared():
     x, down, up = (abs(normal(*shape)) for shape in [(8, 4), (4, 2), (2, 16)])
     out, spec = x @ (down @ up).astype(np.float16), pb.matmul(x, down) @ up
-    assert pb.compare(out, spec, regroup=True).verdict == "mismatch"
+    assert judged(out, spec, regroup=True).verdict == "mismatch"
     pb.assert_close(out, spec, regroup=True, intermediates="float16")
 
 

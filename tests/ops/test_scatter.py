@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pybounds as pb
-from tests.enclosures import enclose
+from tests.enclosures import enclose, judged
 
 
 def operands(seed=0):
@@ -26,7 +26,7 @@ def test_torch_passes_in_either_order_and_a_lost_update_does_not(reduce, include
 
     pb.assert_close(kernel(index, src), spec, min_certified=0.85)
     pb.assert_close(kernel(index.flip(1), src.flip(1)), spec)
-    assert pb.compare(kernel(index[:, :20], src), spec).outside
+    assert judged(kernel(index[:, :20], src), spec).outside
 
 
 def test_any_one_write_may_stay_and_a_lone_write_must():
@@ -38,7 +38,7 @@ def test_any_one_write_may_stay_and_a_lone_write_must():
         ([0, 0, 0, 6], False),
         ([0, 7, 0, 7], False),
     ]:
-        assert bool(pb.compare(np.array(out, np.float32), spec)) == passes
+        assert bool(judged(np.array(out, np.float32), spec)) == passes
 
 
 def test_small_integers_add_up_exactly():

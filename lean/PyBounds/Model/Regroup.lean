@@ -41,4 +41,18 @@ of `exp`, which err by `call`. -/
 @[formula] def regroupConversions (v call : K) (products passes decays : Nat) : K :=
   compound (growth v (3 * products + passes)) (growth call (2 * decays))
 
+/-- A step that loses nothing of a result that has under `width` bits, on a grid no finer than `least`. -/
+def Lossless (width : Nat) (least x y : K) : Prop :=
+  ∀ e, least ≤ pow2 e → OnGrid e x → |x| < 2 ^ width * pow2 e → y = x
+
+/-- Some arrangement of `p`, by such steps, gives `y`. Each monomial's factors are multiples of powers of two, of
+one at most, whose product is at least `2 ^ e`. No arrangement changes that. -/
+@[model] inductive RegroupsOnGrid (width : Nat) (least : K) : Int → Expansion K → K → Prop
+  | input {e x} : OnGrid e x → e ≤ 0 → RegroupsOnGrid width least e (.of x) x
+  | add {e f p q x y z} : RegroupsOnGrid width least e p x → RegroupsOnGrid width least f q y →
+      Lossless width least (x + y) z → RegroupsOnGrid width least (min e f) (p + q) z
+  | multiply {e f p q x y z} : RegroupsOnGrid width least e p x → RegroupsOnGrid width least f q y →
+      Lossless width least (x * y) z → RegroupsOnGrid width least (e + f) (p * q) z
+  | convert {e p x y} : RegroupsOnGrid width least e p x → Lossless width least x y → RegroupsOnGrid width least e p y
+
 end PyBounds

@@ -55,15 +55,18 @@ def checked_places(given: Array, size: int) -> Array:
     return given.astype(np.int64) % size
 
 
+def read_indices(step: Step, at: Enclosure, size: int) -> Array:
+    """The same for an enclosure. An index in doubt may be any number, so zero stands in for it."""
+    given = at.value if at.exact else choose(step, step.array(at.budget) > 0, 0.0, at.value)
+    return np.asarray(checked_places(to_numpy(step.array(given)), size))
+
+
 def enclose_take(step: Step, tile: Tile) -> Enclosure:
     source, count = step.node.inputs[0].shape, len(step.node.inputs) - 1
     kept = len(source) - count
     indices = [step.operand(1 + axis, tile[: len(tile) - kept]) for axis in range(count)]
     trailing = (..., *[None] * kept)
-    leading = [
-        np.asarray(checked_places(to_numpy(at.value), size))[trailing]
-        for at, size in zip(indices, source, strict=False)
-    ]
+    leading = [read_indices(step, at, size)[trailing] for at, size in zip(indices, source, strict=False)]
     found = pick(step, [*leading, *np.ogrid[tile[len(tile) - kept :]]] if kept else leading)
     budget = found.budget
     for at in indices:

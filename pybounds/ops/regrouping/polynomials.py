@@ -13,10 +13,11 @@ from typing import Any
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.description import Description, describe, node, walk
-from pybounds.graph.passes import EXACT, declared_for, stored_dtype
+from pybounds.graph.passes import declared_for, exact, stored_dtype
 from pybounds.graph.primitive import bilinear
 from pybounds.ops.regrouping.decays import from_logarithms
 from pybounds.ops.regrouping.primitives import MEASURES
+from pybounds.ops.selection.spec import minimum, where
 
 _SUMS = ("add", "subtract", "sum", "cumsum", "scatter_add")
 
@@ -25,6 +26,8 @@ _SUMS = ("add", "subtract", "sum", "cumsum", "scatter_add")
 class _Polynomial:
     measures: tuple[Description, ...]
     """One for each of `MEASURES`."""
+    quantum: Description
+    """A power of two, of one at most, that divides every monomial; zero if a factor is not exact."""
     leaves: tuple[Description, ...] = ()
     steps: int = 0
     """The most steps of arithmetic between a leaf and the result."""
@@ -43,15 +46,21 @@ class _Polynomial:
 
 
 def _leaf(x: Description, declared: Arithmetic | None) -> _Polynomial:
-    measures = (replace(node("regroup_factor", [x], measure=name), arithmetic=declared) for name in MEASURES)
-    return _Polynomial(tuple(measures), (x,))
+    *measures, quanta = (
+        replace(node("regroup_factor", [x], measure=name), arithmetic=declared)
+        for name in (*MEASURES, "quantum")
+    )
+    return _Polynomial(
+        tuple(measures), exact(quanta.min()) if x.size else describe(1.0), (x,) if x.size else ()
+    )
 
 
 def _joined(parts: Sequence[_Polynomial], measures: Sequence[Description]) -> _Polynomial:
     """The sum of `parts`, or a choice among them."""
     counts = ("steps", "degree", "products", "sums", "casts", "decays", "masked")
     return _Polynomial(
-        tuple(replace(x, arithmetic=EXACT) for x in measures),
+        tuple(map(exact, measures)),
+        reduce(lambda a, b: exact(minimum(a, b)), (part.quantum for part in parts)),
         tuple({id(x): x for part in parts for x in part.leaves}.values()),
         formats=frozenset().union(*(part.formats for part in parts)),
         operands=frozenset().union(*(part.operands for part in parts)),
@@ -69,7 +78,8 @@ def _multiplied(parts: Sequence[_Polynomial], measures: Sequence[Description]) -
     }
     totals["products"] += 1
     larger = {name: max(total, getattr(found, name)) for name, total in totals.items()}
-    return replace(found, steps=found.steps + 1, **larger)
+    quantum = exact(minimum(found.quantum, exact(a.quantum * b.quantum)))
+    return replace(found, quantum=quantum, steps=found.steps + 1, **larger)
 
 
 def _bilinear(x: Description) -> bool:
@@ -79,7 +89,7 @@ def _bilinear(x: Description) -> bool:
 def _terms(x: Description) -> range:
     """The operands in which `x` is a polynomial. Any others are indices, conditions or divisors."""
     every = range(len(x.inputs))
-    if x.traits.view or x.op == "either":
+    if x.traits.view:
         return every[x.traits.picks or slice(1)]
     if x.op == "where":
         return every[1:] if any(branch.constant == 0 for branch in x.inputs[1:]) else range(0)
@@ -113,8 +123,11 @@ def _extended(x: Description, parts: Sequence[_Polynomial], declared: Arithmetic
     if x.op == "recurrence":
         found = _multiplied(parts, rebuilt(x))
         degree = found.degree + parts[0].degree * x.shape[x.params["axis"]]
+        # Only whole decays leave a quantum as it is, however many of them a monomial has.
+        quantum = exact(where(exact(parts[0].quantum == 1), found.quantum, 0))
         # A chunked kernel applies a decay on the way into a chunk's state, and again on the way out.
-        return replace(found, degree=degree, products=found.products + 1, sums=found.sums + 1, masked=True)
+        more = {name: getattr(found, name) + 1 for name in ("steps", "products", "sums")}
+        return replace(found, quantum=quantum, degree=degree, masked=True, **more)
     if x.op == "multiply":
         return _multiplied(parts, rebuilt(x))
     if _bilinear(x):
@@ -130,11 +143,11 @@ def _extended(x: Description, parts: Sequence[_Polynomial], declared: Arithmetic
 
 def _bounded(x: Description, found: _Polynomial | None, declared: Arithmetic | None) -> Description:
     """`x`, however it is regrouped. A single step has nothing to regroup, and integers stay exact."""
-    if found is None or (found.steps < 2 and not found.decays):
+    if found is None or found.steps < 2:
         return x
     if all(leaf.constant is not None or (leaf.dtype and not is_float(leaf.dtype)) for leaf in found.leaves):
         return x
-    operands = [x, *found.measures]
+    operands = [x, *found.measures, found.quantum]
     if found.masked:
         finite = [(abs(leaf) < float("inf")).min() for leaf in found.leaves if leaf.inputs or leaf.ndim]
         operands += [reduce(operator.and_, finite)] if finite else []

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Literal, TypedDict
 
 from pybounds.arithmetic.accuracy import accuracy_within
+from pybounds.arithmetic.formats import Rounder
 from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.primitive import Primitive
@@ -12,25 +13,32 @@ from pybounds.graph.registry import register
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.rules.operands import as_read, first_shape
-from pybounds.rules.specials import choose, may_overflow, not_finite, unknown
+from pybounds.rules.specials import anywhere, choose, known, may_overflow, not_finite, unknown
 from pybounds.rules.summation import Summation
+from pybounds.rules.sums.quanta import lowest_bit
 
 MEASURES = ("magnitude", "terms", "gain")
 
 
 class _FactorParams(TypedDict):
-    measure: Literal["magnitude", "terms", "gain"]
+    measure: Literal["magnitude", "terms", "gain", "quantum"]
 
 
 def _enclose_factor(step: Step, tile: Tile) -> Enclosure:
-    """At least the magnitude of what the kernel holds, whether that is nonzero, or that raised to one."""
-    size = step.array(as_read(step, 0, step.input(0, tile)).magnitude.upper)
+    """At least the magnitude of what the kernel holds, whether that is nonzero, that raised to one, or the
+    greatest power of two up to one that divides it."""
+    xp, x, measure = step.xp, as_read(step, 0, step.input(0, tile)), step.params["measure"]
+    size = step.array(x.magnitude.upper)
+    if measure == "quantum":
+        held = (size < math.inf) & (x.budget == 0)
+        return Enclosure(
+            choose(step, held, lowest_bit(choose(step, held, x.value, 0.0), xp).clip(None, 1.0), 0.0)
+        )
     # The polynomial's own enclosure tells where a factor that is not finite matters.
-    size = step.xp.where(size < math.inf, size, 0.0)
-    if step.params["measure"] == "magnitude":
+    size = xp.where(size < math.inf, size, 0.0)
+    if measure == "magnitude":
         return Enclosure(size)
-    nonzero = step.xp.sign(size)
-    return Enclosure(nonzero if step.params["measure"] == "terms" else step.xp.maximum(nonzero, size))
+    return Enclosure(xp.sign(size) if measure == "terms" else xp.maximum(xp.sign(size), size))
 
 
 class _Params(TypedDict):
@@ -47,8 +55,9 @@ def _upper(step: Step, index: int, tile: Tile) -> Array:
     return step.input(index, tile).magnitude.upper
 
 
-def _enclose(step: Step, tile: Tile) -> Enclosure:
-    kernel, arithmetic, params, xp = step.kernel, step.arithmetic, step.params, step.xp
+def _roundings(step: Step) -> tuple[list[Summation], Rounder, list[Rounder]]:
+    """The ways in which the kernel may add, its accumulator, and any narrower formats that it rounds to."""
+    kernel, arithmetic, params = step.kernel, step.arithmetic, step.params
     # Any of its products may run on the coarsest unit that takes one of its formats.
     ways = [Summation.of(kernel, name, name) for name in (*params["operands"], *params["formats"], None)]
     ways += [Summation.of(kernel, arithmetic.intermediates, arithmetic.intermediates)]
@@ -57,6 +66,12 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
     narrow = [kernel.rounder(format, flush=acc.flush) for format in formats if format]
     if arithmetic.operands:
         narrow.append(kernel.rounder(arithmetic.operands, directed=True, flush=acc.flush))
+    return ways, acc, narrow
+
+
+def _enclose(step: Step, tile: Tile) -> Enclosure:
+    kernel, arithmetic, params, xp = step.kernel, step.arithmetic, step.params, step.xp
+    ways, acc, narrow = _roundings(step)
     floor = max(rounder.eta / rounder.u for rounder in (acc, *narrow))
     if (cut := max(way.cut for way in ways)) and kernel.underflow:
         # A matrix unit aligns a subnormal operand as if it were normal.
@@ -84,11 +99,22 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         gain=gain,
         input_error=x.budget,
     )
+    formats_met = [acc.format, *(rounder.format for rounder in narrow), *map(step.format, params["operands"])]
+    fits = step.proofs.rule("PyBounds.regroup_exact").holds(
+        width=min([way.width for way in ways] + [rounder.format.precision for rounder in narrow]),
+        least=max(format.min_normal for format in formats_met),
+        quantum=float(step.input(4).value),
+        magnitude=magnitude,
+    )
+    # The count of monomials is in doubt where a condition or an index is.
+    if anywhere(step, fits := fits & (step.input(2, tile).budget < 1 / 2) & known(x)):
+        step.rule("PyBounds.regroup_exact")
+        budget = choose(step, fits, 0.0, budget)
     # The arrangement decides which outputs a NaN or an infinity reaches.
     found = unknown(step, Enclosure(x.value, budget), not_finite(step, x))
     largest = min(rounder.format.max_finite for rounder in (acc, *narrow))
     found = may_overflow(step, found, gain + choose(step, budget < math.inf, budget, 0.0) > largest)
-    if len(step.node.inputs) > 4 and not float(step.input(4).value):
+    if len(step.node.inputs) > 5 and not float(step.input(5).value):
         return may_overflow(step, found, xp.ones_like(x.value) > 0)
     return found
 
@@ -97,7 +123,7 @@ register(
     Primitive("regroup_factor", operands=1, params=_FactorParams, shape=first_shape, enclose=_enclose_factor),
     Primitive(
         "regrouped",
-        operands=range(4, 6),
+        operands=range(5, 7),
         params=_Params,
         shape=first_shape,
         enclose=_enclose,

@@ -11,7 +11,7 @@ from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.ops.indexing.enclosure import checked_places
+from pybounds.ops.indexing.enclosure import read_indices
 from pybounds.ops.scans.enclosure import enclose_products, folded_products, folded_totals
 from pybounds.rules.contraction import sum_budget
 from pybounds.rules.intervals import between, ends_of
@@ -48,7 +48,7 @@ class _Terms:
         leading = step.node.inputs[1].shape[: step.node.inputs[1].ndim - len(kept)]
         indices = [step.input(2 + axis) for axis in range(indexed)]
         at = [
-            np.broadcast_to(checked_places(to_numpy(x.value), size), leading).ravel()
+            np.broadcast_to(read_indices(step, x, size), leading).ravel()
             for x, size in zip(indices, sizes, strict=True)
         ]
         unsure = np.zeros(sizes, bool)

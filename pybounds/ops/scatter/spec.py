@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, describe, node
-from pybounds.graph.passes import EXACT
+from pybounds.graph.passes import exact
 from pybounds.graph.registry import function
 from pybounds.graph.tiles import Shape
 from pybounds.ops.selection.spec import maximum
@@ -43,11 +42,7 @@ def scattered(
     operands = broadcast_to(base, shape), broadcast_to(updates, each)
     found = node(op, [*operands, *indices], dtype=shared_dtype(*operands) if params else None, **params)
     # Integers add exactly, whatever the kernel's floating-point arithmetic is.
-    return (
-        replace(found, arithmetic=EXACT)
-        if all(x.dtype and not is_float(x.dtype) for x in operands)
-        else found
-    )
+    return exact(found) if all(x.dtype and not is_float(x.dtype) for x in operands) else found
 
 
 @function
