@@ -39,6 +39,7 @@ from pybounds.ops.convolution.spec import conv_transpose1d as conv_transpose1d
 from pybounds.ops.convolution.spec import conv_transpose2d as conv_transpose2d
 from pybounds.ops.convolution.spec import conv_transpose3d as conv_transpose3d
 from pybounds.ops.einsum import einsum as einsum
+from pybounds.ops.floor import floor as floor
 from pybounds.ops.functions.activations import gelu as gelu
 from pybounds.ops.functions.activations import sigmoid as sigmoid
 from pybounds.ops.functions.activations import silu as silu

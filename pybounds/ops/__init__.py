@@ -6,6 +6,7 @@ from pybounds.ops import casts as casts
 from pybounds.ops import choices as choices
 from pybounds.ops import convolution as convolution
 from pybounds.ops import einsum as einsum
+from pybounds.ops import floor as floor
 from pybounds.ops import functions as functions
 from pybounds.ops import indexing as indexing
 from pybounds.ops import integers as integers

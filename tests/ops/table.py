@@ -267,6 +267,7 @@ ROWS = {
         "It takes bytes.",
     ),
     "exp": function(pb.exp, mpmath.exp),
+    "floor": Row(lambda x: pb.floor(describe(x) * 64), each(lambda x: mpmath.floor(64 * x)), [MATRIX]),
     "exp2": function(pb.exp2, lambda x: 2**x),
     "expm1": function(pb.expm1, mpmath.expm1),
     "log": function(pb.log, mpmath.log, positive),
