@@ -24,6 +24,3 @@ from pybounds.ops import scatter as scatter
 from pybounds.ops import selection as selection
 from pybounds.ops import softmax as softmax
 from pybounds.ops import structure as structure
-
-# isort: split
-from pybounds.ops import _moved as _moved
