@@ -4,6 +4,7 @@ from pybounds.arithmetic.declared import Arithmetic as Arithmetic
 from pybounds.arithmetic.libraries import FunctionAccuracy as FunctionAccuracy
 from pybounds.arithmetic.profiles import MatrixUnit as MatrixUnit
 from pybounds.arithmetic.profiles import Profile as Profile
+from pybounds.calibration.calibrate import calibrate as calibrate
 from pybounds.differences.gradcheck import gradcheck as gradcheck
 from pybounds.errors import Refusal as Refusal
 from pybounds.errors import UsageError as UsageError
