@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from tests.pytorch.verdicts import is_mismatch
 
 import pybounds as pb
 from benchmarks import opinfo
@@ -11,6 +10,7 @@ from pybounds.pytorch.operators import OPERATORS
 from pybounds.pytorch.operators.table import lowers
 from pybounds.pytorch.schemas import REQUIRED, defaults, find_operator
 from pybounds.pytorch.tracing.definitions import DEFINITIONS
+from tests.pytorch.verdicts import is_mismatch
 
 SHOW_IN_THE_RESULT = {
     *("x", "size", "stride", "physical_layout", "dtype", "out_dtype", "half_to_float", "out_int32"),

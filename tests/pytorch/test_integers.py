@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 import torch
-from tests.pytorch.verdicts import is_mismatch
 
 import pybounds as pb
 from pybounds.pytorch import spec as tracing
+from tests.pytorch.verdicts import is_mismatch
 
 X = torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
 

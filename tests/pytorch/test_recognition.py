@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from tests.pytorch.verdicts import is_mismatch
 
 import pybounds as pb
 from pybounds.arrays.nested import leaves
 from pybounds.graph.description import walk
 from tests.autograd import autograd
+from tests.pytorch.verdicts import is_mismatch
 
 HIDDEN = torch.ones(6, 6, dtype=torch.bool).triu(1)
 SINKS = torch.tensor([0.5, -1.0, 2.0, 1.0])

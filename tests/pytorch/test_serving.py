@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import pytest
 import torch
-from tests.pytorch.verdicts import is_mismatch
 
 import pybounds as pb
 from tests.pytorch import scans, serving
+from tests.pytorch.verdicts import is_mismatch
 
 
 def paged_inputs(dtype):

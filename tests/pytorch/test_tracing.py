@@ -5,11 +5,11 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
-from tests.pytorch.verdicts import is_mismatch
 from torch import nn
 
 import pybounds as pb
 from pybounds.arrays.target import kernel_device
+from tests.pytorch.verdicts import is_mismatch
 
 X, Y = torch.randn(2, 4, 8, generator=torch.Generator().manual_seed(0))
 
