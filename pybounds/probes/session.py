@@ -16,6 +16,8 @@ from pybounds.probes.summary import Summary
 from pybounds.probes.trial import Trial, failed
 from pybounds.running.reserve import Unavailable
 
+_NOTHING_UNUSED = "poison_unused=True found no element that the outputs do not use."
+
 
 @dataclass(eq=False)
 class Session(Caller):
@@ -29,6 +31,7 @@ class Session(Caller):
             setup.bindings, setup.min_certified, specials=setup.specials, max_resolution=setup.max_resolution
         )
         self.summary.declined = self.declined
+        self.summary.remarks = [_NOTHING_UNUSED] * setup.poison_unused
         self._coverage = Coverage()
 
     def report(self, name: str) -> Report:
@@ -44,6 +47,8 @@ class Session(Caller):
     def offer(self, stimulus: Stimulus, further: Callable[[Trial], Trial] = lambda trial: trial) -> None:
         """Runs a probe, if it is wanted and can be, and scores it. `further` goes on from one that passes."""
         summary = self.summary
+        if stimulus.unused and _NOTHING_UNUSED in summary.remarks:
+            summary.remarks.remove(_NOTHING_UNUSED)
         if is_left_out(stimulus, self.setup):
             summary.skipped += [stimulus.name] * (stimulus.name not in summary.skipped)
             return

@@ -25,7 +25,7 @@ OF_VALUES = [
 
 @pytest.mark.parametrize(
     "twins",
-    [each for each in all_twins(LANGUAGES) if each.kind != "Narrow ranges"],
+    all_twins(LANGUAGES),
     ids=str,
 )
 def test_the_fault_is_caught_and_named_and_its_twin_passes(twins):

@@ -165,6 +165,26 @@ def test_what_a_mask_or_a_table_leaves_out_is_poisoned_only_on_request():
     assert list(np.flatnonzero(~unused(*paged, poison_unused=True)["x"][:, 0])) == [1, 4]
 
 
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_query_with_one_key_is_used_though_it_changes_nothing(fused):
+    seen = np.tri(3, 5, dtype=bool)
+
+    def spec(q, k, v):
+        return (
+            pb.attention(q, k, v, mask=seen) if fused else pb.softmax(pb.where(seen, q @ k.mT, -np.inf)) @ v
+        )
+
+    found = unused(spec, [(1, 1, 3, 4), (1, 1, 5, 4), (1, 1, 5, 4)], poison_unused=True)
+    assert {name: list(np.flatnonzero(mask.any(-1))) for name, mask in found.items()} == {
+        "k": [3, 4],
+        "v": [3, 4],
+    }
+
+
+def test_the_report_says_when_nothing_is_unused():
+    assert "found no element" in " ".join(probe(np.negative, lambda x: -x, poison_unused=True).notes)
+
+
 @pytest.mark.parametrize(
     "spec", [pb.relu, pb.max, lambda x: pb.clamp(x, -1, 1), lambda x: pb.softmax(64 * x)]
 )
