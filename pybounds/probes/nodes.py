@@ -81,7 +81,8 @@ class Inverse:
     def __init__(self, node: Description, at: int) -> None:
         inputs = tuple(describe(_GRID) if index == at else x for index, x in enumerate(node.inputs))
         results = evaluated(replace(node, inputs=inputs, shape=_GRID.shape, arithmetic=None))
-        slopes = np.diff(results) / np.diff(_GRID)
+        with np.errstate(all="ignore"):
+            slopes = np.diff(results) / np.diff(_GRID)
         # Beside zero, float64 cannot tell the slope of a function that does not vanish there.
         trend = np.where(abs(_GRID[1:]) < 2.0**-20, np.nan, np.sign(slopes) * (abs(slopes) > _FLAT))
         trend[~np.isfinite(slopes)] = 0

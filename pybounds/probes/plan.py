@@ -99,7 +99,8 @@ class Planner:
         if not self.effort.aimed or not all(node.size for node in self.wiring.feeds.nodes):
             return
         for turn in range(self.effort.sparse_calls(core=core)):
-            solver = aimed.sparse_everywhere(self.wiring, self.rng, self._fit, self._settled())
+            with np.errstate(all="ignore"):
+                solver = aimed.sparse_everywhere(self.wiring, self.rng, self._fit, self._settled())
             name = f"sparse-weights {turn + 1}" if turn else "sparse-weights"
             probe = Probe(name, "a step that is missing or wrong, or operands cut to fewer bits", core=True)
             yield self._solved(name, probe, None if turn else self._watch(solver, self.effort.steps), solver)
@@ -111,7 +112,8 @@ class Planner:
         site = self._site(self._steps[id(node)], direct=False)
         found = aimed.aims(self.wiring, site, self._own(site), self.effort.quota(node))
         for aim in itertools.islice((aim for aim in found if aim.probe.core), 1) if core else found:
-            solver = aimed.solve(self.wiring, aim, self.rng, self._fit, self._settled())
+            with np.errstate(all="ignore"):
+                solver = aimed.solve(self.wiring, aim, self.rng, self._fit, self._settled())
             watch = self._watch(
                 solver, [node], aim.probe.name if aim.probe.name.startswith(COVERING) else None
             )
@@ -188,7 +190,8 @@ class Planner:
         targets = {site.node.inputs[at]: np.asarray(x) for at, x in values.items() if at in site.formats}
         addends = set().union(*map(feeds.names, targets)) - feeds.live(targets)
         solver = Solver(self.wiring, self.rng, lambda _, x: x, dict.fromkeys(addends, np.zeros(())))
-        solver.deliver(targets.items())
+        with np.errstate(all="ignore"):
+            solver.deliver(targets.items())
         return solver.inputs(lambda name: self._draw(rest, name))
 
     def _generic(self, kind: generic.Kind, only: str = "") -> Stimulus:

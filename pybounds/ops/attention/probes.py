@@ -13,6 +13,7 @@ from pybounds.rules.draws import full_precision, signs
 
 _VALUES_PER_COLUMN, _MOST_ROUNDS = 16, 32
 _SLOPES = 8
+_BEYOND_HALF = 2.0**17
 _LARGE_VALUE = 2.0**15
 _NARROW_SCORE = 12.0
 """The largest score that is of use when scores may be rounded to 16 bits."""
@@ -149,6 +150,10 @@ def _scores(layout: _Layout) -> Iterator[Probe]:
     suggests = "a sum that is not rescaled when the maximum rises, or splits merged wrongly"
     for name, sign in (("sloping", 1), ("sloping-back", -1)):
         yield Probe(name, suggests, layout.profiled(heights, sign * gains, v), "normal")
+    if layout.ceiling > _BEYOND_HALF:
+        # The scores are equal and positive, so that a large finite mask still hides a key.
+        huge = layout.profiled(np.ones(layout.keys), _BEYOND_HALF * rng.uniform(1, 2, layout.rows), v)
+        yield Probe("huge-scores", "a score or a maximum kept in 16 bits", huge, "normal", certifies=False)
     # From one block to the next the maximum then rises by so little that a kernel may take it for nothing.
     calls = min(4, math.ceil(_SLOPES / math.prod(layout.rows)))
     slopes = rng.permutation(np.geomspace(2.0**-7, 2, calls * math.prod(layout.rows)))
