@@ -128,7 +128,7 @@ def _deliver_linear(solver: Solver, aim: Aim, targets: Mapping[int, Array]) -> N
         for at, operand in enumerate(node.inputs)
     ]
     operands[scaled] = np.broadcast_to(operands[scaled], node.inputs[scaled].shape)
-    size, part = solver.routes.size(aim.route.start), aim.route.part
+    size, part = steering.visible_size(solver, aim.route.start), aim.route.part
     values = operands[scaled] * sign * rescaling(applied(node, operands), size)
     # The rest of the weight is left to give this part's partners.
     solver.deliver(

@@ -23,9 +23,10 @@ class Effort:
     def __init__(self, wiring: Wiring, forward: Wiring) -> None:
         self.steps = _probed(wiring)
         """The steps that have probes of their own, and depend on an input."""
+        self.computed = [node for node in self.steps if not wiring.routes.of(node).is_alternative]
         fused = any(_is_buried(forward, node) for node in _probed(forward))
         self.is_deep = fused and sum(bool(node.traits.flow.summed) for node in _probed(forward)) >= _DEEP
-        fed = [node for node in self.steps if fused and any(map(wiring.feeds.of, node.inputs))]
+        fed = [node for node in self.computed if fused and any(map(wiring.feeds.of, node.inputs))]
         self.aimed = [node for node in fed if self.is_deep or _is_buried(wiring, node)]
         work = sum(node.size + _STEP_OVERHEAD for node in wiring.feeds.nodes)
         self._each = min(_MOST, max(_LEAST, _WORK // (work * max(1, sum(map(_shares, self.aimed))))))

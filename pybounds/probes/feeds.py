@@ -106,6 +106,8 @@ class Feeds:
         flow, feed = node.traits.flow, self.of(node)
         if flow.role is Role.ADDS and feed:
             return {feed.carrier: node.inputs[feed.carrier]}
+        if flow.role is Role.ROUNDS:
+            return {0: node.inputs[0]}
         return {at: operand for at, operand in enumerate(node.inputs) if at != flow.addend}
 
     def _best_feed(self, node: Description) -> Feed | None:

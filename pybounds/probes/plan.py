@@ -103,7 +103,9 @@ class Planner:
                 solver = aimed.sparse_everywhere(self.wiring, self.rng, self._fit, self._settled())
             name = f"sparse-weights {turn + 1}" if turn else "sparse-weights"
             probe = Probe(name, "a step that is missing or wrong, or operands cut to fewer bits", core=True)
-            yield self._solved(name, probe, None if turn else self._watch(solver, self.effort.steps), solver)
+            yield self._solved(
+                name, probe, None if turn else self._watch(solver, self.effort.computed), solver
+            )
         for node in self.effort.aimed:
             if id(node) in self._steps:  # A repeated subexpression is one step.
                 yield from self._aimed_at(node, core=core)

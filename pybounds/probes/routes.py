@@ -21,7 +21,7 @@ _OUTPUT_SIZE = 4.0
 BELOW_EPSILON = 2.0**-4
 """A norm's results are this small where the squares add little to its epsilon."""
 _LEAST_SIZE = 2.0**-40
-_SIDE_OPERAND = 32
+_SIDE_OPERAND, _ALTERNATIVE = 32, 2**20
 _MOST_TURNS, _MOST_PARTS = 8, 6
 _LINEAR = (Role.MOVES, Role.ROUNDS, Role.ADDS, Role.MULTIPLIES)
 
@@ -40,6 +40,11 @@ class Route:
     def is_plain(self) -> bool:
         """Whether the result arrives as it is, at any size."""
         return all(node.traits.flow.role in _LINEAR for node, _ in self.steps)
+
+    @property
+    def is_alternative(self) -> bool:
+        """Whether the result belongs to a second formula for some value, which only widens the bound."""
+        return any(node.traits.flow.role is Role.ROUNDS and at for node, at in self.steps)
 
     @property
     def has_kink(self) -> bool:
@@ -148,6 +153,8 @@ def _is_clamp(node: Description) -> bool:
 
 def _distortion(user: Description, at: int) -> int:
     flow = user.traits.flow
+    if flow.role is Role.ROUNDS and at:
+        return _ALTERNATIVE
     if at == flow.addend:
         return DISTORTION[Role.ADDS]
     return DISTORTION[flow.role] + _SIDE_OPERAND * (at not in data_operands(user))

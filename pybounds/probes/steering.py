@@ -1,5 +1,6 @@
 """For each role that an op can have: operands that give a wanted result, and ones that pass a result on."""
 
+import itertools
 import math
 from typing import TYPE_CHECKING
 
@@ -58,7 +59,21 @@ def best_size(solver: "Solver", node: Description) -> float:
     """For a factor, whose size is free since the other factor can make up for it."""
     step = _last_computed(solver, node)
     linear = step is not None and id(step) in solver.wiring.linear_norms
-    return min(solver.routes.size(node), BELOW_EPSILON if linear else 1.0)
+    views = itertools.takewhile(lambda x: x is not step, solver.feeds.way(node))
+    # What it is a view of may also be added to a stream that is to stay small.
+    sizes = (solver.routes.size(x) for x in [node, *(view.inputs[0] for view in views)])
+    return min(*sizes, BELOW_EPSILON if linear else 1.0)
+
+
+def visible_size(solver: "Solver", node: Description) -> float:
+    """For a result: the size that later steps want, unless what is added to it would then hide it."""
+    size = solver.routes.size(node)
+    for step, at in solver.routes.of(node).steps:
+        if (role := step.traits.flow.role) not in (Role.MOVES, Role.ROUNDS, Role.ADDS):
+            break
+        for addend in (x for index, x in enumerate(step.inputs) if role is Role.ADDS and index != at):
+            size = max(size, typical(_offset(solver, addend)))
+    return size
 
 
 def _last_computed(solver: "Solver", node: Description) -> Description | None:
@@ -217,7 +232,7 @@ def neutral(solver: "Solver", node: Description, at: int) -> Array:
     flow = node.traits.flow
     if solver.wiring.is_weight(node, at):
         factor, rng = Factor(node, at), np.random.default_rng([solver.seed, solver.feeds.order[id(node)]])
-        size = rescaling(solver.value(node.inputs[1 - at]), solver.routes.size(node))
+        size = rescaling(solver.value(node.inputs[1 - at]), visible_size(solver, node))
         return factor.one_each(factor.selecting(rng, solver.turn.get(id(node), 0)), size)
     feed = solver.feeds.of(node)
     if (

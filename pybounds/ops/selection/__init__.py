@@ -145,7 +145,7 @@ register(
         operands=2,
         params=_Either,
         enclose=enclose_either,
-        flow=Flow(Role.CHOOSES, EVERY),
+        flow=Flow(Role.ROUNDS, FIRST),
         gradient=lambda back: (back.grad, None),
         picks=slice(None),
         degree=linear,
