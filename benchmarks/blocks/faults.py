@@ -37,7 +37,7 @@ class Fault:
         rng = np.random.default_rng([self.seed, self.product])
         row, term, column = map(int, rng.integers([*a.shape, b.shape[1]]))
         if self.kind == "tf32":
-            return _tf32(a) @ _tf32(b)
+            return tf32(a) @ tf32(b)
         if self.kind == "float16-partials":
             parts = [
                 (x @ y).half().to(a.dtype) for x, y in zip(a.chunk(_SPLITS, 1), b.chunk(_SPLITS), strict=True)
@@ -52,7 +52,7 @@ class Fault:
         return out
 
 
-def _tf32(x: Tensor) -> Tensor:
+def tf32(x: Tensor) -> Tensor:
     """Rounded to nearest, which errs half as much as the truncation that Triton's default does."""
     return ((x.float().contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32).to(x.dtype)
 
@@ -121,6 +121,9 @@ class Problem:
 
         return backward if self.block.backward else lambda *arrays: self.block.forward(products(), *arrays)
 
+    def kernel_with(self, fault: Fault | None) -> Callable[..., Any]:
+        return self.kernel(lambda: Products(fault) if fault else Stock)
+
     def arguments(self) -> tuple[Any, list[Any]]:
         """The spec and the inputs, for `probe`."""
         spec = pb.from_torch(lambda *arrays: self.block.forward(Stock, *arrays))
@@ -130,7 +133,7 @@ class Problem:
         )
 
     def probe(self, fault: Fault | None = None, **options: Any) -> pb.Report:
-        kernel = self.kernel(lambda: Products(fault) if fault else Stock)
+        kernel = self.kernel_with(fault)
         return pb.probe(
             kernel, *self.arguments(), dtype=self.block.dtype, framework="torch", save=False, **options
         )
@@ -157,7 +160,9 @@ class Problem:
             moved = (Fault(kind, at, seed + 1000 * attempt) for attempt in range(_MOVES))
             yield next(fault for fault in moved if kind != "one-lost-term" or matters(fault))
 
-    def survey(self, seed: int, faults: Sequence[Fault]) -> tuple[pb.Report, dict[Fault, str]]:
+    def survey(
+        self, seed: int, faults: Sequence[Fault], **options: Any
+    ) -> tuple[pb.Report, dict[Fault, str]]:
         """The report on the correct kernel, and the first probe that catches each fault.
 
         The probes do not depend on the kernel, so one run serves all the faults: each faulty kernel's outputs
@@ -172,13 +177,15 @@ class Problem:
                 records = [part.records() for part in parts]
                 arrays = [_tensor(x, self.block.dtype) for x in trial.stimulus.arrays.values()]
                 for fault in left:
-                    outs = name_outputs(self.kernel(lambda: Products(fault))(*arrays)).values()  # noqa: B023
+                    outs = name_outputs(self.kernel_with(fault)(*arrays)).values()
                     if any(_outside(out, record) for out, record in zip(outs, records, strict=True)):
                         caught[fault] = trial.stimulus.name
             return trial
 
         setup = set_up(*self.arguments(), dtype=self.block.dtype, framework="torch", seed=seed)
-        return run(self.kernel(lambda: Stock), setup, name=self.block.name, save=False, review=review), caught
+        return run(
+            self.kernel(lambda: Stock), setup, name=self.block.name, save=False, review=review, **options
+        ), caught
 
 
 def _tensor(array: Any, dtype: str) -> Tensor:
