@@ -3,6 +3,8 @@
 import argparse
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.mutation.score import COUNTS, TOLERANCES, killed, score
@@ -20,6 +22,18 @@ def table(title, groups):
         print(f"| {name} | {len(rows)} | {' | '.join(map(str, kills))} |")
 
 
+def shown(name, **options):
+    start = time.process_time()
+    original, *found = rows = score(name, **options)
+    tally, seconds = dict(Counter(row["search"] for row in found)), time.process_time() - start
+    lines = [f"{name}: {original['probe'] or 'passes'}; {tally}; {seconds:.0f} s"]
+    for row in found:
+        if row["search"] in COUNTS and not killed(row):
+            lines += [f"  survives: {row['label']}", f"    {row['search']}: {row['witness']}"]
+    print("\n".join(lines), flush=True)
+    return rows
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subjects", nargs="*", help="Only the kernels whose names hold one of these.")
@@ -30,22 +44,14 @@ def main():
     parser.add_argument(
         "--survivors-only", action="store_true", help="Trust the cache's kills, to try a change."
     )
+    parser.add_argument("--jobs", type=int, default=2)
     options = vars(parser.parse_args())
-    words, rows = options.pop("subjects"), []
+    words, jobs = options.pop("subjects"), options.pop("jobs")
     if options["cache"]:
         options["cache"].mkdir(parents=True, exist_ok=True)
-    for name in (name for name in SUBJECTS if not words or any(word in name for word in words)):
-        start = time.process_time()
-        original, *found = score(name, **options)
-        rows += [original, *found]
-        tally = dict(Counter(row["search"] for row in found))
-        print(
-            f"{name}: {original['probe'] or 'passes'}; {tally}; {time.process_time() - start:.0f} s",
-            flush=True,
-        )
-        for row in found:
-            if row["search"] in COUNTS and not killed(row):
-                print(f"  survives: {row['label']}\n    {row['search']}: {row['witness']}", flush=True)
+    names = [name for name in SUBJECTS if not words or any(word in name for word in words)]
+    with ProcessPoolExecutor(jobs) as pool:
+        rows = [row for found in pool.map(partial(shown, **options), names) for row in found]
 
     counted = [row for row in rows if row["search"] in COUNTS]
     for title, key in (("Kernel", "subject"), ("Mutation", "kind"), ("Difference", "search")):
