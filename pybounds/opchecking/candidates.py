@@ -63,7 +63,7 @@ def check_candidate(task: Task, path: Path, name: str) -> Outcome | UsageError:
             report = Report(verdict=Verdict.ERROR, message=f"it cannot be loaded: {_described(error, path)}")
         else:
             for check in checks:
-                check.kernel.__name__ = name  # type: ignore[attr-defined,unused-ignore]
+                check.kernel.__name__ = name
             try:
                 report = run_checks(name, checks)
             except Refusal as refusal:
@@ -71,6 +71,7 @@ def check_candidate(task: Task, path: Path, name: str) -> Outcome | UsageError:
             except UsageError as error:
                 return error
     report.name = name
+    report.details.get("shrunk", {}).pop("reproduce", None)
     try:
         torch.zeros(1, device=_device(task)).cpu()
     except RuntimeError:

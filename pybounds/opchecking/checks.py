@@ -26,6 +26,9 @@ class Check:
 
     def run(self) -> Report:
         report = probe(self.kernel, self.spec, self.inputs, **self.options)
+        if shrunk := report.details.get("shrunk"):
+            # The caller has no spec or flat kernel to hand to `probe`.
+            shrunk["reproduce"] = [f"pb.opcheck(..., only={report.details['probe']!r})"]
         own = report._later.notes
         report._later = replace(report._later, notes=lambda: [*own(), *self.notes])
         return report

@@ -9,6 +9,8 @@ from torch import nn
 import pybounds as pb
 from pybounds.opchecking import pose
 
+QUICK = {"shrink": False, "repeat_seconds": 0}
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -16,7 +18,7 @@ def seeded():
 
 
 def verdict(*arguments, **options):
-    return pb.opcheck(*arguments, raise_exception=False, shrink=False, repeat_seconds=0, **options).verdict
+    return pb.opcheck(*arguments, raise_exception=False, **QUICK, **options).verdict
 
 
 def scaled(x, weight, factor=2.0):
@@ -143,8 +145,16 @@ WRONG_GRADIENTS = {
 @pytest.mark.parametrize("fault", WRONG_GRADIENTS)
 def test_the_backward_pass_is_checked_if_anything_requires_a_gradient(fault):
     kernel = with_backward(WRONG_GRADIENTS[fault])
-    report = pb.opcheck(kernel, torch.mul, pair(requires_grad=True), raise_exception=False)
+    report = pb.opcheck(kernel, torch.mul, pair(requires_grad=True), raise_exception=False, **QUICK)
     assert report.verdict in ("mismatch", "invalid") and "backward" in report.name
+
+
+def test_a_failure_says_how_to_run_its_probe_alone():
+    kernel, args = with_backward(WRONG_GRADIENTS["dense strides"]), pair(requires_grad=True)
+    report = pb.opcheck(kernel, torch.mul, args, raise_exception=False, repeat_seconds=0)
+    name = report.details["probe"]
+    assert f"pb.opcheck(..., only={name!r})" in str(report)
+    assert verdict(kernel, torch.mul, args, only=name) == report.verdict
 
 
 def test_which_gradients_are_checked():
