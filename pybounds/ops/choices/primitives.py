@@ -121,6 +121,7 @@ register(
         theorem="PyBounds.argsort_error",
         error_model="EM-RED",
         answered=_with_answer,
+        jumps=True,
         probes=_probes,
     ),
     Primitive(
