@@ -11,10 +11,9 @@ from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe
 from pybounds.graph.registry import function
-from pybounds.ops.choices.spec import argmax
-from pybounds.ops.indexing.spec import take_along_axis
+from pybounds.ops.choices.labels import label_of_greatest
 from pybounds.ops.selection.spec import extreme, where
-from pybounds.ops.structure.spec import broadcast_to, pad_axis, rows
+from pybounds.ops.structure.spec import pad_axis, rows
 from pybounds.rules.operands import checked_integers
 
 
@@ -107,11 +106,10 @@ def pool_maximum(x: Description, axes: Sequence[Windows]) -> Description:
 
 
 def pool_indices(x: Description, axes: Sequence[Windows]) -> Description:
-    """Where each window's greatest element lies, counted through the pooled axes. A tie is left unchecked."""
+    """Where each window's greatest element lies, counted through the pooled axes."""
     sizes = _pooled_sizes(x, len(axes))
-    labels = _gathered(describe(np.arange(math.prod(sizes)).reshape(sizes)), axes, np.int64(0))
-    winners = argmax(_gathered(x, axes, -math.inf), -1, keepdims=True)
-    return take_along_axis(broadcast_to(labels, (*winners.shape[:-1], labels.shape[-1])), winners)[..., 0]
+    labels = _gathered(describe(np.arange(math.prod(sizes)).reshape(sizes)), axes, np.int64(-1))
+    return label_of_greatest(_gathered(x, axes, -math.inf), labels)
 
 
 def pool_average(x: Description, axes: Sequence[Windows], divisor: int | None = None) -> Description:

@@ -254,6 +254,12 @@ ROWS = {
     ),
     "sort": Row(lambda x: pb.topk(x, 3).values, lambda x: np.sort(x)[:, :-4:-1], [MATRIX]),
     "argsort": Row(lambda x: pb.argsort(x, 0), lambda x: np.argsort(x, 0), [MATRIX], STEP),
+    "label": Row(
+        lambda x: pb.max_pool2d_indices(x, (5, 1)),
+        lambda x: (7 * x.argmax(0) + np.arange(7))[None],
+        [MATRIX],
+        STEP,
+    ),
     "scatter_add": scatter("sum", np.add, degree=1),
     "scatter_multiply": scatter("prod", np.multiply),
     "scatter_pick": scatter("max", np.maximum),

@@ -88,6 +88,20 @@ def test_an_index_of_which_nothing_is_known_is_not_certified():
     assert judged(np.array([3, 1]), pb.argmax(x, 1)).verdict == "unchecked"
 
 
+def test_a_pool_s_index_may_be_that_of_any_greatest_element_of_its_window():
+    x = torch.from_numpy(RNG.integers(0, 3, (2, 3, 7, 7)).astype(np.float32))
+    spec = pb.max_pool2d_indices(x, 3, 2, 1)
+
+    def first(x):
+        return torch.nn.functional.max_pool2d(x, 3, 2, 1, return_indices=True)[1]
+
+    last = 48 - first(x.flip(2, 3)).flip(2, 3)
+    assert (last != first(x)).any()
+    for indices in (first(x), last):
+        pb.assert_close(indices, spec, min_certified=1)
+    assert judged(first(-x), spec).outside and judged(first(x).roll(1, 3), spec).outside
+
+
 def test_a_moe_layer_is_one_spec_and_only_a_tied_token_is_unchecked():
     x, router, experts = (
         RNG.normal(size=shape).astype(np.float32) for shape in [(12, 16), (16, 6), (6, 16, 8)]
