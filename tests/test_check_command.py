@@ -15,10 +15,10 @@ import torch
 
 import pybounds as pb
 from pybounds.files import safetensor
-from pybounds.probes import frameworks
 from pybounds.registry import installed, receipts
 from pybounds.registry.loading import Loaded
 from pybounds.registry.sources import Loads
+from pybounds.running import frameworks
 from tests.recordings import h100_case
 
 ROOT = Path(__file__).parents[1]
@@ -92,7 +92,7 @@ def test_the_exit_status_is_the_lowest_that_applies(names, status, project, comm
 def test_a_dropped_term_gets_a_message_that_helps(project, command):
     project("drops_a_term")
     result = command("check")
-    assert result.exit_code == 1 and "last 1 of its 64 terms" in " ".join(result.stdout.split())
+    assert result.exit_code == 1 and "of its 64 terms lost" in " ".join(result.stdout.split())
     (case,) = Path(os.environ["PYBOUNDS_FAILURES"]).glob("drops_a_term.*")
     assert command("check", case, "--kernel", "drops_a_term").exit_code == 1
     project("drops_a_term", edit=("a[:, :-1] @ b[:-1]", "a @ b"))

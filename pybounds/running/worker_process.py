@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -11,38 +12,57 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from enum import Enum, auto
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-Listener = Callable[[tuple["Message", Any]], None]
-
-_LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_JUDGING = 3600.0
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 _exit = os._exit
 
 
-class Message(Enum):
-    NOTE = auto()
-    PAUSE = auto()
-    RESULT = auto()
-    RAISED = auto()
+class Slate(ctypes.Structure):
+    """Memory shared with the parent. A message for each call of a kernel would slow a small check."""
+
+    _fields_ = (
+        ("changes", ctypes.c_uint64),
+        ("more_seconds", ctypes.c_double),
+        ("note", ctypes.c_ubyte * 2**14),
+    )
+
+    def write(self, what: Any) -> None:
+        content = pickle.dumps(what)
+        if len(content) > len(self.note):
+            content = pickle.dumps(str(what)[:1000])
+        ctypes.memmove(self.note, content, len(content))
+
+    def read(self) -> Any:
+        """None if the worker died as it wrote."""
+        with suppress(Exception):
+            return pickle.loads(bytes(self.note))
+
+    def restart(self, more_seconds: float) -> None:
+        self.more_seconds = more_seconds
+        self.changes += 1
+
+
+_SLATE: ContextVar[Slate | None] = ContextVar("slate", default=None)
 
 
 def note(what: Any, *, more_seconds: float = 0.0) -> None:
     """Says what the task is about to do, for the report if it never returns. Restarts its timeout."""
-    if listener := _LISTENER.get():
-        listener((Message.NOTE, (what, more_seconds)))
+    if (slate := _SLATE.get()) is not None:
+        slate.write(what)
+        slate.restart(more_seconds)
 
 
 def pause_timeout() -> None:
     """Until the next note, the time is the checker's own and not the kernel's."""
-    if listener := _LISTENER.get():
-        listener((Message.PAUSE, None))
+    if (slate := _SLATE.get()) is not None:
+        slate.restart(_JUDGING)
 
 
-def serve(pipe: Connection, shared: bool) -> None:
-    """Runs tasks until the pipe closes. `shared` says that other workers use the same cores."""
+def serve(pipe: Connection, slate: Slate, shared: bool) -> None:
+    """Answers each task with whether it returned, and what. `shared` says that other workers are running."""
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     faulthandler.enable(all_threads=False)
@@ -53,17 +73,17 @@ def serve(pipe: Connection, shared: bool) -> None:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     multiprocessing.set_start_method(None, force=True)
-    _LISTENER.set(pipe.send)
+    _SLATE.set(slate)
     with suppress(EOFError, OSError):
         while True:
             task = pipe.recv()
             try:
                 result = task()
                 flush_output()
-                pipe.send((Message.RESULT, result))
+                pipe.send((True, result))
             except BaseException as error:
                 traceback.print_exc()
-                pipe.send((Message.RAISED, f"raised {type(error).__name__}: {error}"))
+                pipe.send((False, f"raised {type(error).__name__}: {error}"))
 
 
 def _end_with_parent() -> None:

@@ -16,7 +16,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pybounds.running.worker_process import Message, exits_loudly, serve
+from pybounds.running.worker_process import Slate, exits_loudly, serve
 
 T = TypeVar("T")
 
@@ -25,7 +25,6 @@ TIMEOUT = 600.0
 START_UP = 60.0
 """More seconds for the stretch before a task's first note, in which it imports its libraries."""
 
-_JUDGING = 3600.0
 _POLL = 0.5
 _FAREWELL = 2.0
 
@@ -88,7 +87,6 @@ class Workers:
                     worker = self._free()
                     busy[worker] = index
                     worker.begin(task)
-                # A kernel's own child may hold the pipe open after the worker has died, hence the poll.
                 wait([worker.pipe for worker in busy], _POLL)
                 for worker, index in list(busy.items()):
                     if not worker.finished():
@@ -116,38 +114,37 @@ class _Worker:
         # Not a fork: neither CUDA nor OpenMP survives one.
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(theirs, shared), name="pybounds worker")
+        self.slate: Slate = context.RawValue(Slate)
+        self.process = context.Process(
+            target=serve, args=(theirs, self.slate, shared), name="pybounds worker"
+        )
         self.process.start()
         theirs.close()
-        self.timeout, self.deadline = timeout, 0.0
-        self.note: Any = None
+        self.timeout, self.deadline, self.changes = timeout, 0.0, -1
         self.result: Any = None
 
     def begin(self, task: Callable[[], Any]) -> None:
-        self.note, self.deadline = None, time.monotonic() + self.timeout + START_UP
+        self.slate.write(None)
+        self.slate.restart(START_UP)
         self.pipe.send(task)
 
     def finished(self) -> bool:
-        """Reads what the worker has sent. If the task is over, sets `result`."""
+        """If the task is over, sets `result`."""
         alive = self.process.is_alive()
         try:
-            while self.pipe.poll():
-                kind, content = self.pipe.recv()
-                if kind is Message.PAUSE:
-                    self.deadline = time.monotonic() + self.timeout + _JUDGING
-                    continue
-                if kind is not Message.NOTE:
-                    self.result = content if kind is Message.RESULT else Stopped(content, self.note)
-                    return True
-                self.note, more = content
-                self.deadline = time.monotonic() + self.timeout + more
+            if self.pipe.poll():
+                returned, content = self.pipe.recv()
+                self.result = content if returned else Stopped(content, self.slate.read())
+                return True
         except (EOFError, OSError):
             self.process.join(_FAREWELL)
             alive = False
+        if self.changes != (changes := self.slate.changes):
+            self.changes, self.deadline = changes, time.monotonic() + self.timeout + self.slate.more_seconds
         if alive and time.monotonic() < self.deadline:
             return False
         how = f"did not finish within {self.timeout:g} s" if alive else _ending(self.process.exitcode)
-        self.result = Stopped(how, self.note)
+        self.result = Stopped(how, self.slate.read())
         return True
 
     def stop(self, patience: float = 0.0) -> None:
