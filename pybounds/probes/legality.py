@@ -11,7 +11,7 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, walk
 from pybounds.probes.feeds import constant
-from pybounds.probes.nodes import evaluated
+from pybounds.probes.nodes import evaluated, fixed_value
 
 Build = Callable[[Mapping[str, Array]], Sequence[Description]]
 """The results of the forward spec, on these values of its integer inputs."""
@@ -49,6 +49,10 @@ class IntegerPart:
                     found.append((values[~np.isin(values, excused)], length))
         return found
 
+    def worked_out(self) -> list[Array]:
+        """The integer arrays that the graph holds, among them any that were computed as it was built."""
+        return [fixed_value(x) for x in self.nodes if id(x) in self._whole and x.array is not None]
+
     def handed(self) -> list[Array]:
         """What integer work hands to floating-point work, or gives as a result."""
         read = (x for node in self.nodes if id(node) not in self._whole for x in node.inputs)
@@ -73,25 +77,46 @@ class Legality:
 
     def holds(self, values: Mapping[str, Array]) -> bool:
         """Whether every index lies inside what it indexes. Few kernels count a negative one from the end."""
-        if (lookups := self._lookups(values)) is None:
+        if (found := self._examined(values)) is None:
             return False
-        return all(
-            np.all(indices < length) and (np.all(indices >= 0) or number in self._fixed)
+        lookups, choices = found
+        inside = all(
+            np.all(indices < length) and (np.all(indices >= 0) or number in self._stated)
             for number, (indices, length) in enumerate(lookups)
         )
+        return inside and all(
+            number < len(choices) and choices[number].sum() == count
+            for number, count in self._one_hot.items()
+        )
 
-    def _lookups(self, values: Mapping[str, Array]) -> list[tuple[Array, int]] | None:
+    def _examined(self, values: Mapping[str, Array]) -> tuple[list[tuple[Array, int]], list[Array]] | None:
         try:
-            return self.part(values).lookups()
+            part = self.part(values)
+            return part.lookups(), part.worked_out()
         except (UsageError, Refusal):
             return None
 
     @cached_property
-    def _fixed(self) -> set[int]:
-        """The lookups whose indices the spec itself states."""
-        zeros, ones = (self._lookups(self.filled(dict.fromkeys(self.shapes, each))) or [] for each in (0, 1))
-        pairs = enumerate(zip(zeros, ones, strict=False))
-        return {number for number, (first, second) in pairs if np.array_equal(first[0], second[0])}
+    def _at_zero_and_one(self) -> list[tuple[list[tuple[Array, int]], list[Array]]]:
+        return [self._examined(self.filled(dict.fromkeys(self.shapes, each))) or ([], []) for each in (0, 1)]
+
+    @cached_property
+    def _stated(self) -> set[int]:
+        """The lookups whose negative indices the spec itself states."""
+        pairs = enumerate(zip(*(lookups for lookups, _ in self._at_zero_and_one), strict=False))
+        return {number for number, ((x, _), (y, _)) in pairs if np.any(x < 0) and np.array_equal(x, y)}
+
+    @cached_property
+    def _one_hot(self) -> dict[int, int]:
+        """The arrays in which indices move ones about, with how many. An index that is not legal has none."""
+        pairs = enumerate(zip(*(arrays for _, arrays in self._at_zero_and_one), strict=False))
+        moved = ((number, x, y) for number, (x, y) in pairs if x.shape == y.shape and not np.any(x * y))
+        counts = {math.prod(shape) for shape in self.shapes.values()} - {0}
+        return {
+            number: x.sum()
+            for number, x, y in moved
+            if x.sum() in counts and x.sum() == y.sum() == np.count_nonzero(x)
+        }
 
 
 def farthest(legal: Callable[[int], bool], start: int, limit: int) -> int:

@@ -245,10 +245,10 @@ def neutral(solver: "Solver", node: Description, at: int) -> Array:
 
 
 def sparse(solver: "Solver", node: Description, at: int) -> Array:
-    """As `neutral`, but using every bit, and any tap of a window."""
-    values = neutral(solver, node, at)
+    """As `neutral`, but using every bit and any tap of a window. Small results keep errors from growing."""
     if solver.wiring.is_weight(node, at):
-        factor = Factor(node, at)
-        sizes = full_precision(solver.rng, factor.count) * abs(values).max() / 2
+        factor, size = Factor(node, at), min(solver.routes.size(node), 1.0) / 4
+        sizes = full_precision(solver.rng, factor.count) * rescaling(solver.value(node.inputs[1 - at]), size)
         return factor.one_each(factor.spread(solver.rng), sizes)
+    values = neutral(solver, node, at)
     return values if values.shape else abs(full_precision(solver.rng, node.inputs[at].shape)) * 0.75
