@@ -6,7 +6,7 @@ from collections import Counter
 
 import torch
 
-from benchmarks.blocks.faults import KINDS, Problem
+from benchmarks.blocks.faults import KINDS, Problem, probes_of_products
 from benchmarks.blocks.models import BLOCKS
 
 
@@ -17,6 +17,7 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=16)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--time", action="store_true", help="only time one run on the correct kernel")
+    parser.add_argument("--quick", action="store_true", help="run only the probes written for products")
     given = parser.parse_args()
     torch.set_num_threads(1)
     failures = 0
@@ -25,12 +26,14 @@ def main() -> int:
         if given.time:
             start, report = time.process_time(), problem.probe()
             spent = time.process_time() - start
-            print(f"{block.name}: {report.verdict}, {len(report.probes)} probes, {spent:.1f} CPU s")
+            print(
+                f"{block.name}: {report.verdict}, {len(report.probes)} probes, {spent:.1f} CPU s", flush=True
+            )
             continue
         tried, caught, passes = Counter[str](), Counter[str](), 0
         for seed in range(given.seeds):
             faults = list(problem.faults(seed))
-            report, found = problem.survey(seed, faults)
+            report, found = problem.survey(seed, faults, plan=probes_of_products if given.quick else None)
             passes += bool(report)
             tried.update(fault.kind for fault in faults)
             caught.update(fault.kind for fault in found)

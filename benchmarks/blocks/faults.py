@@ -13,8 +13,10 @@ import pybounds as pb
 from benchmarks.blocks.models import Block, Tensor
 from pybounds.arrays.convert import to_numpy
 from pybounds.judge.cases import name_outputs
+from pybounds.probes.plan import Planner
 from pybounds.probes.probe import run
-from pybounds.probes.setup import set_up
+from pybounds.probes.setup import Setup, set_up
+from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Trial
 
 KINDS = ("tf32", "lost-term", "one-lost-term", "float16-partials")
@@ -186,6 +188,12 @@ class Problem:
         return run(
             self.kernel(lambda: Stock), setup, name=self.block.name, save=False, review=review, **options
         ), caught
+
+
+def probes_of_products(setup: Setup) -> Iterator[Stimulus]:
+    """The few probes of a run that catch nearly all of these faults."""
+    names = ("single-terms", "few-terms", "unit-terms")
+    return (each for each in Planner(setup, {}).sharp() if each.name.startswith(names))
 
 
 def _tensor(array: Any, dtype: str) -> Tensor:

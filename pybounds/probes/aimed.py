@@ -118,6 +118,10 @@ def _deliver_linear(solver: Solver, aim: Aim, targets: Mapping[int, Array]) -> N
         return
     weight = solver.feeds.weight(node)
     scaled = weight if weight in factors else factors[0]
+    if flow.summed and weight is None and solver.feeds.is_direct(node.inputs[scaled]) and len(factors) > 1:
+        # In a backward pass the other factor depends on this one, so this cannot wait for its size.
+        lengths = np.linalg.norm(Factor(node, scaled).vectors(targets[scaled]), axis=1)
+        solver.deliver([(node.inputs[scaled], targets[scaled] * sign * rescaling(lengths, 1.0))])
     for at in factors:
         if at != scaled:
             size = steering.best_size(solver, node.inputs[at])

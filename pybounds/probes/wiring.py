@@ -72,6 +72,6 @@ class Wiring:
                 if (feed := self.feeds.of(node.inputs[at])) and feed.direct:
                     if at == self.feeds.weight(node):
                         lengths.setdefault(feed.name, Factor(node, at).length)
-                    else:
+                    elif self.feeds.weight(node) is not None:
                         activations.add(feed.name)
         return {name: length for name, length in lengths.items() if name not in activations}

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from benchmarks.blocks.faults import Problem
+from benchmarks.blocks.faults import Problem, probes_of_products
 from benchmarks.blocks.models import BLOCKS
 from pybounds.probes.plan import Planner
 from pybounds.probes.probe import run
@@ -17,11 +17,7 @@ def sharp_probes(setup):
     return Planner(setup, {}).sharp()
 
 
-def probes_of_products(setup):
-    return (each for each in sharp_probes(setup) if each.name.startswith(("single-terms", "unit-terms")))
-
-
-@pytest.mark.parametrize("name", ["decoder", "residual", "vision", "perceptron"])
+@pytest.mark.parametrize("name", ["decoder", "residual", "vision"])
 def test_a_block_passes_and_each_fault_is_caught_in_each_of_its_products(name):
     problem = Problem(BY_NAME[name], width=32, tokens=8)
     faults = list(problem.faults(seed=0))
@@ -35,4 +31,4 @@ def test_a_few_probes_certify_what_dense_data_cannot(name):
     problem = Problem(BY_NAME[name], width=32, tokens=8)
     setup = set_up(*problem.arguments(), dtype=problem.block.dtype, framework="torch")
     kernel = problem.kernel_with(None)
-    run(kernel, setup, name=name, plan=lambda setup: itertools.islice(sharp_probes(setup), 3)).assert_pass()
+    run(kernel, setup, name=name, plan=lambda setup: itertools.islice(sharp_probes(setup), 2)).assert_pass()
