@@ -139,3 +139,8 @@ def test_a_torch_that_is_too_old_is_named(monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
     with pytest.raises(pb.Refusal, match=r"2\.6 or later, not 2\.5\.1"):
         pb.from_torch(torch.exp)
+
+
+def test_an_output_of_eight_bits_passes_its_gradient_on():
+    backward = pb.vjp(pb.from_torch(lambda x: (x * 3).to(torch.float8_e4m3fn)))
+    assert pb.compare(Y * 3, backward(X, Y)) and is_mismatch(Y * 0, backward(X, Y))

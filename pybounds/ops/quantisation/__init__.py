@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from pybounds.errors import Refusal
+from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.primitive import Primitive
 from pybounds.graph.registry import register
 from pybounds.ops.quantisation import quantisers as quantisers
@@ -20,6 +22,13 @@ class _Blocks(TypedDict):
 class _Codes(_Blocks):
     rounding: Rounding
     limits: tuple[float, float] | None
+
+
+def _straight_through(back: Backward) -> Gradients:
+    """A conversion to a float format passes its gradient on, as in PyTorch."""
+    if back.params["limits"] is not None:
+        raise Refusal("No gradient is known for quantize to integers or within limits. Use cast and clamp.")
+    return (back.grad,)
 
 
 register(
@@ -45,6 +54,7 @@ register(
         enclose=enclose_quantize,
         theorem="PyBounds.quantize",
         error_model="EM-DEQ",
+        gradient=_straight_through,
         probes=quantize_probes,
         converts=True,
         ends_in_store=True,

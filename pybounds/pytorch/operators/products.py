@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from pybounds.arrays.convert import is_torch
@@ -32,9 +33,12 @@ def _mm(call: Call, x: Description, mat2: Description) -> Description:
 
 @lowers(_TOPIC, "einsum", implied="path")
 def _einsum(call: Call, equation: str, tensors: Sequence[Description]) -> Description:
-    if len(tensors) > 2:
+    terms = contraction(equation, tuple(x.shape for x in tensors))
+    if terms and {*"".join(terms)} == {*terms[-1]}:
+        return _outer(tensors, terms)
+    if len(tensors) > 2 or terms is None:
         return einsum(equation, *tensors)
-    left, right, result = contraction(equation, tuple(x.shape for x in tensors)) or ["", "", ""]
+    left, right, result = terms
     sizes = dict(zip(left + right, tensors[0].shape + tensors[1].shape, strict=True))
     batch = [label for label in result if label in left and label in right]
     summed = [label for label in left if label not in result]
@@ -46,8 +50,18 @@ def _einsum(call: Call, equation: str, tensors: Sequence[Description]) -> Descri
 
     a, b = matrices(tensors[0], left, rows, summed), matrices(tensors[1], right, summed, columns)
     order = batch + rows + columns
-    product = (_matmul(call, a, b) if summed else a * b).reshape([sizes[label] for label in order])
+    product = _matmul(call, a, b).reshape([sizes[label] for label in order])
     return transpose(product, [order.index(label) for label in result])
+
+
+def _outer(tensors: Sequence[Description], terms: Sequence[str]) -> Description:
+    """A product with no sum, in any order. It is made in the result's own layout, as the next step reads it."""
+    result, factors = terms[-1], []
+    for x, own in zip(tensors, terms, strict=False):
+        ordered = transpose(x, [own.index(label) for label in result if label in own])
+        factors.append(ordered[tuple(slice(None) if label in own else None for label in result)])
+    factors.sort(key=lambda x: x.size, reverse=True)
+    return reduce(lambda a, b: (a * b).using(regroup=True) if len(factors) > 2 else a * b, factors)
 
 
 @lowers(_TOPIC, "mv")

@@ -7,12 +7,14 @@ from typing import Any
 from pybounds.graph.description import Description
 from pybounds.graph.registry import find_function
 from pybounds.ops.casts import intermediate
+from pybounds.ops.recurrence import recurrence
 from pybounds.ops.scans.spec import prod
 from pybounds.ops.softmax.spec import logsumexp
-from pybounds.ops.structure.spec import broadcast_to, rows
+from pybounds.ops.structure.spec import broadcast_to, move_axis, rows
 from pybounds.pytorch.operators.table import Call, lowers
 from pybounds.pytorch.recognise.attention import as_attention_lse
 from pybounds.pytorch.recognise.merges import as_merge_of_many
+from pybounds.pytorch.recognise.views import Rows
 
 _TOPIC = "Reductions and scans"
 
@@ -70,7 +72,11 @@ _register_scan("logcumsumexp")
 
 @lowers("", "recurrence")
 def _recurrence(_: Call, a: Description, b: Description, initial: Description) -> Any:
-    return find_function("recurrence")(a, b, 0, initial=initial)
+    # Time goes where the terms have it, so that one tile of states needs only one tile of each operand.
+    terms = Rows(b, 0).unviewed()
+    before = math.prod(terms.x.shape[: terms.axis])
+    axis = next((at for at in range(b.ndim) if math.prod(b.shape[1 : at + 1]) == before), 0)
+    return move_axis(recurrence(move_axis(a, 0, axis), move_axis(b, 0, axis), axis, initial=initial), axis, 0)
 
 
 @lowers(_TOPIC, "var.correction", implied="keepdim")

@@ -7,6 +7,7 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.graph.description import Description
 from pybounds.ops import integers
 from pybounds.ops.casts import intermediate
+from pybounds.ops.floor import floor
 from pybounds.pytorch.operators.pointwise import divide
 from pybounds.pytorch.operators.table import Call, Kind, lowers
 
@@ -19,7 +20,7 @@ def _register_rounding(name: str, op: Callable[[Description], Description]) -> N
         return op(x) if is_float(call.dtype) else x
 
 
-_register_rounding("floor", lambda x: -integers.ceil(-x))
+_register_rounding("floor", floor)
 _register_rounding("ceil", integers.ceil)
 _register_rounding("trunc", integers.trunc)
 _register_rounding("round", integers.round)
