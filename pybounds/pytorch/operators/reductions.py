@@ -11,7 +11,7 @@ from pybounds.ops.recurrence import recurrence
 from pybounds.ops.scans.spec import prod
 from pybounds.ops.softmax.spec import logsumexp
 from pybounds.ops.structure.spec import broadcast_to, move_axis, rows
-from pybounds.pytorch.operators.table import Call, lowers
+from pybounds.pytorch.operators.table import Call, Kind, lowers
 from pybounds.pytorch.recognise.attention import as_attention_lse
 from pybounds.pytorch.recognise.merges import as_merge_of_many
 from pybounds.pytorch.recognise.views import Rows
@@ -70,7 +70,7 @@ _register_scan("cumprod")
 _register_scan("logcumsumexp")
 
 
-@lowers("", "recurrence")
+@lowers("", "recurrence", Kind.MAKES)
 def _recurrence(_: Call, a: Description, b: Description, initial: Description) -> Any:
     # Time goes where the terms have it, so that one tile of states needs only one tile of each operand.
     terms = Rows(b, 0).unviewed()
