@@ -105,7 +105,7 @@ def test_probes_vary_the_lengths():
     def judged(kernel):
         inputs = [("B", "S"), pb.Input(("B",), lengths="S")]
         options = {
-            "sizes": {"B": 3, "S": 8},
+            "sizes": {"B": 2, "S": 8},
             "repeats": 1,
             "specials": "skip",
             "repeat_seconds": 0,

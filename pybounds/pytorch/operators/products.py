@@ -55,7 +55,7 @@ def _einsum(call: Call, equation: str, tensors: Sequence[Description]) -> Descri
 
 
 def _outer(tensors: Sequence[Description], terms: Sequence[str]) -> Description:
-    """A product with no sum, in any order. It is made in the result's own layout, as the next step reads it."""
+    """A product with no sum, in any order. It has the layout of the result, which the next step reads."""
     result, factors = terms[-1], []
     for x, own in zip(tensors, terms, strict=False):
         ordered = transpose(x, [own.index(label) for label in result if label in own])
