@@ -33,7 +33,7 @@ axiom wishful : False
 
 class Lucky : Prop where out : False
 
--- refused: nothing checks the hypothesis `PyBounds.Lucky`
+-- refused: nothing checks the hypothesis `False`
 @[rule "EM-FLT"] theorem hidden_in_an_instance [h : Lucky] : |y - x| ≤ 0 := h.out.elim
 
 -- refused: may be empty

@@ -25,6 +25,12 @@ private theorem Summation.Tree.chunk {acc : Rounder} {unit : Option MatrixUnit} 
 
 variable [HasFloor K]
 
+/-- A matrix unit, modelled bit for bit, meets the model of a dot product. -/
+@[fact "EM-DOT"] theorem matrix_unit_meets_dot (u : Block) (valid : u.Valid) (fa fb : Format) {blocks : List (List ι)}
+    (a b : ι → K) (bias : K) (fits : ∀ ks ∈ blocks, ks.length ≤ u.unit.blockSize) :
+    Dot u.summation fa.minNormal fb.minNormal blocks.flatten a b bias (u.dot fa fb blocks a b bias) :=
+  u.dot_meets valid fa fb a b bias fits
+
 /-- Two chunks of blocks on a matrix unit, whose totals are added in the wider accumulator. -/
 @[witness Accumulates] theorem accumulates_promoted_blocks (u : Block) (valid : u.Valid) (p : Promotion) (fa fb : Format) (a b : ι → K)
     (first second : List (List ι)) :
