@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+import pybounds as pb
 from pybounds.proofs.store import load
+from pybounds.registry.citations import check_citations
 from tests.lean import ROOT
 
 LIBRARY = ROOT / "lean" / "PyBounds"
@@ -34,3 +36,18 @@ def test_an_op_has_one_model_with_a_witness(theorem, model):
     proofs = load()
     assert proofs.theorem(f"PyBounds.{theorem}_from_inputs")["models"] == [f"PyBounds.{model}"]
     assert proofs.models[f"PyBounds.{model}"]["witnesses"]
+
+
+@pytest.mark.usefixtures("registry")
+@pytest.mark.parametrize(
+    ("spec", "shapes", "released", "from_inputs"),
+    [
+        (lambda x: pb.rms_norm(x, eps=1e-5), [(2, 8)], "rms_norm", "rms_norm_from_inputs"),
+        (lambda x: pb.layer_norm(x, eps=1e-5), [(2, 8)], "layer_norm", "layer_norm_from_inputs"),
+        (pb.attention, [(1, 1, 4, 8)] * 3, "attention_online", "attention_from_inputs"),
+    ],
+)
+def test_an_op_is_cited_by_either_of_its_theorems(spec, shapes, released, from_inputs):
+    for name in (released, from_inputs):
+        pb.kernel(spec=spec, theorems=[f"PyBounds.{name}"], inputs=shapes, name=name)(lambda *x: x[0])
+        check_citations(pb.kernels()[-1])
