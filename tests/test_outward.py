@@ -50,6 +50,12 @@ def test_a_root_holds(moved):
     assert (rationals(x) <= rationals(found.upper) ** 2).all()
 
 
+@pytest.mark.parametrize("toward", [0, np.inf])
+def test_a_root_holds_where_the_library_s_is_one_step_off(toward, monkeypatch):
+    monkeypatch.setattr("pybounds.arithmetic.outward._root", lambda x: np.nextafter(np.sqrt(x), toward))
+    test_a_root_holds(np.asarray)
+
+
 def test_an_enclosure_s_magnitude_and_ends_hold():
     value, budget = -sizes(5, -4, 4), sizes(6, -40, 0)
     low, high = map(rationals, Enclosure(value, budget).ends(np))
