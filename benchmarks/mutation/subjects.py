@@ -30,6 +30,7 @@ def _liger(name, dtype=torch.float32):
     return lambda: pose(*liger.build(name, dtype), backward=True, math="fast", **OPTIONS)
 
 
+# liger's group_norm and cross_entropy fail unmutated, so every mutant of theirs would seem killed.
 SUBJECTS = {
     "example rms_norm": _example(triton_rms_norm, torch.float32),
     "example linear": _example(triton_linear, torch.float16),
@@ -43,5 +44,4 @@ SUBJECTS = {
     "liger geglu": _liger("geglu"),
     "liger rope": _liger("rope"),
     "liger embedding": _liger("embedding"),
-    "liger cross_entropy": _liger("cross_entropy"),
 }
