@@ -100,8 +100,8 @@ def test_the_op_is_sharp_composes_and_leaves_alone_what_its_theorem_does_not_cov
     op = define[0]()
     assert pb.compare(by_squaring(X), pb.exp(X)).verdict == "mismatch"
     assert pb.compare(by_squaring(X), op(X)).assert_pass().worst_ratio > 0.5
-    assert pb.compare(by_squaring(X, 9), op(X)).verdict == "mismatch"
-    assert pb.probe(lambda x: by_squaring(x, 9), op, [(64,)]).verdict == "mismatch"
+    assert pb.compare(by_squaring(X, 8), op(X)).verdict == "mismatch"
+    assert pb.probe(lambda x: by_squaring(x, 8), op, [(64,)]).verdict == "mismatch"
 
     weights = by_squaring(X * np.float32(0.3))
     described = op(pb.tensor(X) * np.float32(0.3))
