@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from pybounds.pytorch.labels import operator_name
 from pybounds.pytorch.schemas import find_operator
 
-_FAITHFUL = frozenset({"dist", "_euclidean_dist", "frac", "lu_unpack", "ldexp", "nonzero_static"})
+_FAITHFUL = frozenset({"dist", "_euclidean_dist", "frac", "ldexp"})
 """Beyond its core set, these of PyTorch's definitions take the steps that its kernels take."""
 
 
