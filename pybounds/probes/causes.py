@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -55,6 +56,7 @@ class _Experiments:
         if has_buffers and not self.stimulus.views:
             yield self._out_of_bounds()
             yield self._uninitialised()
+        yield self._only_some_indices()
         yield self._stale_input()
         yield self._stale_workspace()
 
@@ -170,6 +172,28 @@ class _Experiments:
                 return 0
             count += large.size
         return count
+
+    def _only_some_indices(self) -> str | None:
+        """Whether the same values pass with most other lengths, offsets and pages."""
+        setup, stimulus = self.caller.setup, self.stimulus
+        names = [name for name, given in setup.inputs.items() if given.index_kind]
+        if not names or not stimulus.is_plain:
+            return None
+        passes = 0
+        for step in range(1, 6):
+            drawn = replace(setup, seed=setup.seed + step).placeholders(stimulus.sizes)
+            other = replace(stimulus, arrays=stimulus.arrays | {name: drawn[name] for name in names})
+            with suppress(Refusal):
+                expected, _ = setup.expected(other.arrays)
+                passes += bool(
+                    assess(setup, other, expected, self.caller.call(other, expected), explain=False).report
+                )
+        if passes < 3 or not self._fails(self._call(stimulus)):
+            return None
+        values = " and ".join(
+            f"{name} is {np.array2string(stimulus.arrays[name].ravel(), threshold=8)}" for name in names
+        )
+        return f"the output is wrong when {values}, and right at most other such values"
 
     def _stale_workspace(self) -> str | None:
         """Whether the output follows the values of a larger call before it."""

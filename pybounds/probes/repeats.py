@@ -18,7 +18,7 @@ from pybounds.running.launch import raised
 
 # These many calls miss a race of 1 in 500 less than once in a hundred runs.
 _ENOUGH_CALLS = 2500
-_LEAST_SECONDS, _SHARE_OF_RUN = 0.2, 0.25
+_LEAST_SECONDS, _MOST_SECONDS, _SHARE_OF_RUN = 0.2, 1.0, 0.25
 _CALLS_TO_SEEM_CONSTANT = 12
 
 
@@ -63,7 +63,7 @@ class _Loop:
 
 def _budget(caller: Caller) -> Budget:
     asked = caller.setup.repeat_seconds
-    return Budget(asked or max(_LEAST_SECONDS, _SHARE_OF_RUN * caller.clock.used))
+    return Budget(asked or min(max(_LEAST_SECONDS, _SHARE_OF_RUN * caller.clock.used), _MOST_SECONDS))
 
 
 def hunt_races(caller: Caller, passed: Trial, details: dict[str, Any]) -> Trial:

@@ -1,7 +1,9 @@
 """Reduces a failure to the smallest sizes and the simplest inputs that still fail."""
 
+import itertools
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +62,8 @@ class _Shrinker:
         self.caller = Caller(session.kernel, session.setup, session.framework, explain=False)
         self.kind = _kind(failure)
         self.budget = Budget(max(_LEAST_SECONDS, session.clock.used))
+        # Just past the edge few elements are wrong, and designed data may happen to hide them.
+        self._names = {self.best.name, "normal"} if self.best.is_plain else {self.best.name}
         self._passes: set[tuple[int, ...]] = set()
 
     def still_fails(self, stimulus: Stimulus) -> bool | None:
@@ -73,18 +77,20 @@ class _Shrinker:
         return True if trial and _kind(trial) == self.kind else None
 
     def _fails_at(self, sizes: Binding) -> bool:
-        """Makes the probe of the same name at other sizes, and keeps it if it fails."""
+        """Makes the probes of the same names at other sizes, and keeps one that fails."""
         if self.budget.spent or not self.setup.allows(sizes) or tuple(sizes.values()) in self._passes:
             return False
         there = replace(self.setup, bindings=[sizes], listed=[], tiles={}, vectors={}, ranges={})
-        try:
-            stimulus = next((each for each in stimuli(there) if each.name == self.best.name), None)
-        except (Refusal, UsageError):
-            return False
-        if stimulus and (fails := self.still_fails(stimulus)):
-            self.best = stimulus
-            return True
-        if stimulus and fails is False:
+        verdicts = []
+        with suppress(Refusal, UsageError):
+            for stimulus in itertools.islice(
+                (each for each in stimuli(there) if each.name in self._names), len(self._names)
+            ):
+                verdicts.append(self.still_fails(stimulus))
+                if verdicts[-1]:
+                    self.best = stimulus
+                    return True
+        if verdicts and None not in verdicts:
             self._passes.add(tuple(sizes.values()))
         return False
 

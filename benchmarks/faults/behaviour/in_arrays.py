@@ -178,7 +178,7 @@ def wrong_only_when_two_sizes_are_large(faulty, rng):
     return kernel
 
 
-@in_torch("Sizes", pb.from_torch(decode), DECODE, "with indices")
+@in_torch("Sizes", pb.from_torch(decode), DECODE, "wrong when length is")
 def last_page_exactly_full(faulty, rng):
     page = int(rng.choice([16, 32, 48]))
     return lambda q, k, v, n: decode(q, k, v, n - page * (faulty & (n % page == 0) & (n > page)))
