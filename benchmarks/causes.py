@@ -41,7 +41,7 @@ _OTHERS = {
     r"^matmul: stride ignored": r"stride",
     r"input changed": r"changed its input",
     r"masked block gives NaN": r"^infinity_to_nan",
-    r"masked row|masked first block": r"^masked",
+    r"masked row|masked first block": r"^masked|masked_row=",
     (
         r"no shift|shift floored|one maximum for all|maximum misses|overflows|"
         r"no threshold|log of the probability"
@@ -71,7 +71,7 @@ _OTHERS = {
     r"of \|x\|": r"absolute value|^nan_hidden",
     r"the (tanh|erf) form": r"^formula",
     r"digits|1\.702|0\.0447": _FORMULA,
-    r"truncates": r"^rounding.*toward zero",
+    r"truncates": r"^(rounding|parameter).*toward.zero",
     r"wraps around": r"^overflow",
     r"scale from another block|scale not decoded": r"^block_factor",
     r"correction|before the scale|leaky|slope left out|mean subtracted|renormalised|decay added": r"^formula",

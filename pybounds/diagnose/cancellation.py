@@ -15,11 +15,18 @@ _CHANGES = 2.0**-16, 2.0**-26
 
 
 class _Perturbed(Evaluator):
-    """Every input and every step is changed at random, by up to the share `change` of its value."""
+    """Every input and every step is changed at random, by about the share `change` of its value."""
 
     def __init__(self, like: Evaluation, change: float) -> None:
         super().__init__(like.backend, like.proofs)
         self._change, self._rng = change, np.random.default_rng(0)
+        self._real: set[int] = set()
+        """The nodes that are computed from real inputs, and so are not indices."""
+        for node in like.nodes:
+            if not is_discrete(node) and (
+                node.array is not None or any(id(x) in self._real for x in node.inputs)
+            ):
+                self._real.add(id(node))
 
     def read(self, leaf: Description, region: Tile) -> Enclosure:
         found = super().read(leaf, region)
@@ -29,9 +36,9 @@ class _Perturbed(Evaluator):
         return self._changed(step.node, found)
 
     def _changed(self, node: Description, found: Enclosure) -> Enclosure:
-        if is_discrete(node):
+        if id(node) not in self._real:
             return Enclosure(found.value)
-        noise = self.backend.widen(self._rng.uniform(-self._change, self._change, tuple(found.value.shape)))
+        noise = self.backend.widen(self._change * self._rng.standard_normal(tuple(found.value.shape)))
         return Enclosure(found.value * (1 + noise))
 
 

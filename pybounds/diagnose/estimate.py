@@ -12,7 +12,7 @@ import numpy as np
 
 from pybounds.arrays.convert import Array, to_numpy
 from pybounds.diagnose.shadow import typical_errors
-from pybounds.errors import Refusal
+from pybounds.errors import Refusal, UsageError
 from pybounds.graph import tiles
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.evaluator import Evaluation
@@ -84,7 +84,7 @@ class Screen:
         with self.evaluation.running():
             try:
                 return next(filter(None, map(self._examine, self._suspects)), None)
-            except Refusal:
+            except (Refusal, UsageError):
                 return None  # Noise took a step to where no rule applies, so nothing is typical there.
 
     def _examine(self, suspect: _Suspect) -> Atypical | None:

@@ -68,6 +68,8 @@ class Evidence:
     def inputs(self) -> dict[int, str]:
         """A name for each input, by its index in `nodes`."""
         found = [at for at, node in enumerate(self.nodes) if node.array is not None and node.size]
+        # Where the arguments have names, any other array is a table of the spec's own.
+        found = [at for at in found if self.nodes[at].name] or found
         return {at: self.nodes[at].name or f"input {number}" for number, at in enumerate(found)}
 
     def values(self, at: int) -> Array:

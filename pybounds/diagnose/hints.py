@@ -68,7 +68,7 @@ def mistake(failing: Evidence, ordinary: Sequence[Evidence]) -> Hint | None:
         and (hint := first_confirmed(terms.wrong_terms(corner), [corner]))
     ):
         return hint._replace(text=hint.text.replace("The output", "Near its worst element, the output"))
-    sources = dict.fromkeys([first, failing] if allowed >= _COST_OF_A_GRADIENT else [])
+    sources = dict.fromkeys([first, failing] if allowed >= _COST_OF_A_GRADIENT and _adds(first) else [])
     inputs, rows = mistakes.misread_inputs(first), [*map(terms.wrong_row_terms, sources)]
     hypotheses = chain(
         *map(terms.wrong_terms, sources),
@@ -78,6 +78,11 @@ def mistake(failing: Evidence, ordinary: Sequence[Evidence]) -> Hint | None:
         *([*rows, inputs] if any(patterns.by_row(first)) else [inputs, *rows]),
     )
     return first_confirmed(islice(hypotheses, allowed), evidence)
+
+
+def _adds(evidence: Evidence) -> bool:
+    """Whether any step does more than work element by element."""
+    return any(node.inputs and node.primitive.error_model not in (None, "EM-ELEM") for node in evidence.nodes)
 
 
 def _clearest_first(failing: Evidence, ordinary: Sequence[Evidence]) -> list[Evidence]:
@@ -92,7 +97,8 @@ def _seen(evidence: Sequence[Evidence], ordinary: Ordinary, *, dense: bool) -> I
         return
     yield from patterns.unwritten(evidence)
     if (
-        first.seen.wrong.mean() < 0.5
+        _adds(first)
+        and first.seen.wrong.mean() < 0.5
         and affordable(first) >= _COST_OF_A_GRADIENT
         and (dense or _is_exact(first))
     ):

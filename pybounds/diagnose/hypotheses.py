@@ -13,6 +13,7 @@ from pybounds.graph.description import Description
 Edit = Callable[[Description], Description]
 
 _WORK, _WORK_PER_STEP, _MOST_TRIED = 6 * 10**7, 20_000, 160
+_NEARLY, _MANY = 24, 32
 SPARED = 0.15
 """The share of the wrong elements that may stay so. A shift, for one, reads anything at its edge."""
 
@@ -98,6 +99,15 @@ def cures(before: Judged, after: Judged, counted: Array = True, spared: float = 
     if not count:  # The bound may be too blunt to object, but the error must not grow.
         return not left and _size(after.error * counted) <= 1.1 * _size(before.error * counted)
     cured = wrong & ~after.wrong
+    # An edit may imitate a fault only nearly, as a zero does a term that a variance has lost.
+    finite = not ((before.wrong | after.wrong) & ~np.isfinite(after.actual - after.exact)).any()
+    if (
+        spared >= SPARED
+        and finite
+        and count > _MANY
+        and _size(after.error * counted) <= _size(before.error * counted) / _NEARLY
+    ):
+        return True
     if left > spared * count or np.count_nonzero(cured & after.sharp) < count / 4:
         return False
     return _size(after.error * cured) <= _size(before.error * cured) / (1.5 if left else 1.1)

@@ -119,7 +119,10 @@ def _near(node: Description, name: str, value: Any) -> list[Any]:
         found = [*get_args(get_type_hints(node.primitive.params).get(name))]
         found = [choice for choice in found if isinstance(choice, str)]
     elif isinstance(value, tuple) and value:
-        found = [value[::-1], *([(1,) * len(value)] if isinstance(value[0], int) else [])]
+        found = [
+            *([] if isinstance(value[0], float) else [value[::-1]]),
+            *([(1,) * len(value)] if isinstance(value[0], int) else []),
+        ]
         for at, part in enumerate(value):
             found += [
                 (*value[:at], other, *value[at + 1 :])

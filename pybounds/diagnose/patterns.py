@@ -36,7 +36,13 @@ def special_values(evidence: Evidence) -> Iterator[Hint]:
             f"{what}, but the kernel gives {actual[hidden][0]:.6g}: it hides a NaN, "
             "as a max, a clamp or a select can.",
         )
-    elif (hidden := np.isinf(exact) & np.isfinite(actual)).any():
+    elif (hidden := np.isinf(exact) & np.isfinite(actual)).any() and _at_zero(evidence):
+        yield Hint(
+            "small_inputs",
+            f"At 0 the exact result is infinite, but the kernel gives {actual[hidden][0]:.6g}: "
+            "it has an epsilon or a floor.",
+        )
+    elif hidden.any():
         yield Hint(
             "infinity_hidden",
             f"The exact result is infinite, but the kernel gives {actual[hidden][0]:.6g}: "
@@ -56,6 +62,17 @@ def special_values(evidence: Evidence) -> Iterator[Hint]:
             f"An infinity in {with_infinity[0]}, such as a mask, turns into NaN, as by inf - inf or 0 × inf."
         )
         yield Hint("infinity_to_nan", text)
+
+
+def _at_zero(evidence: Evidence) -> bool:
+    """Whether each result that should be infinite is a function of an argument of zero."""
+    seen = evidence.seen
+    alike = (
+        evidence.values(at)[evidence.tile]
+        for at in evidence.inputs
+        if evidence.nodes[at].shape == evidence.root.shape
+    )
+    return any(not x[seen.wrong & np.isinf(seen.exact)].any() for x in alike)
 
 
 def unwritten(evidence: Sequence[Evidence]) -> Iterator[Hint]:

@@ -21,7 +21,7 @@ from pybounds.graph.evaluator import Evaluation
 
 Change = Callable[[Array], Array]
 
-_MOST_CANDIDATES = 6
+_MOST_CANDIDATES = 10
 _TILES = 128, 64, 32, 16, 8
 _LOST: list[Change] = [np.zeros_like, lambda x: np.full_like(x, -math.inf)]
 _TWICE: list[Change] = [lambda x: 2 * x, lambda x: x * math.sqrt(2), lambda x: x + math.log(2)]
@@ -95,7 +95,7 @@ def _by_gradient(evidence: Evidence) -> Iterator[tuple[float, int, int, slice | 
             along = effect.sum(tuple(other for other in range(effect.ndim) if other != axis))
             length, tails = len(along), np.cumsum(along[::-1])[:-1]
             # An axis that the output has too is seldom one that is summed over.
-            doubt = 0.05 * (length in evidence.root.shape)
+            doubt = 0.01 * (length in evidence.root.shape)
             for degree in (1, 2):
                 count = int(abs(tails + degree).argmin()) + 1
                 yield (
@@ -109,7 +109,7 @@ def _by_gradient(evidence: Evidence) -> Iterator[tuple[float, int, int, slice | 
                 index = int(abs(along - sign).argmin())
                 yield doubt + 1e-6 + abs(along[index] - sign), at, axis, slice(index, index + 1), sign > 0
         if effect.ndim > 1:
-            yield 0.06 + abs(effect.min() + 1), at, int(effect.argmin()), None, False
+            yield 0.02 + abs(effect.min() + 1), at, int(effect.argmin()), None, False
 
 
 def _effects(evidence: Evidence, error: Array) -> Iterator[tuple[int, Array]]:

@@ -11,6 +11,7 @@ from pybounds.arrays.convert import Array
 from pybounds.diagnose.evidence import Evidence, Hint, Judged
 from pybounds.diagnose.hypotheses import SPARED, cures
 from pybounds.diagnose.mistakes import moves
+from pybounds.diagnose.relaxations import store_error
 
 _FEWEST_VALUES, _BEYOND_CHANCE = 4, 4
 
@@ -22,10 +23,19 @@ def whole_output(evidence: Sequence[Evidence]) -> Iterator[Hint]:
     def gives(change: Callable[[Judged], tuple[Array, Array]], spared: float = 0.02) -> bool:
         return all(cures(each, _beside(each, *change(each)), spared=spared) for each in seen)
 
+    def stored(each: Judged) -> Array:
+        """An allowance has the store's error only at the smaller of the actual and the exact value."""
+        return store_error(next(output for output in evidence if output.seen is each))
+
+    if not np.isfinite(seen[0].actual - seen[0].exact)[seen[0].wrong].all():
+        return
     if (share := _common(seen, lambda each: each.exact)) is not None:
         factor = 1 + share
         if gives(
-            lambda each: (each.exact * factor, each.allowance * (2 * abs(factor) if abs(share) > 0.25 else 1))
+            lambda each: (
+                each.exact * factor,
+                each.allowance * max(1, abs(factor)) + stored(each) * (abs(share) > 0.25),
+            )
         ):
             size = f"1 {'+-'[share < 0]} {abs(share):.2g}" if abs(share) < 0.005 else f"{factor:.4g}"
             yield Hint("factor", f"Every element is {size} times its exact value: a wrong constant factor.")
@@ -34,7 +44,7 @@ def whole_output(evidence: Sequence[Evidence]) -> Iterator[Hint]:
         yield Hint("offset", f"Every element is off by the same amount, {offset:.4g}.")
     alike = evidence[0].is_whole and len({each.exact.shape for each in seen}) == 1
     for words, move in moves(seen[0].exact.shape) if alike else ():
-        if gives(lambda each: (move(each.exact), move(each.allowance)), SPARED):  # noqa: B023
+        if gives(lambda each: (move(each.exact), move(each.allowance) + stored(each)), SPARED):  # noqa: B023
             yield Hint("index", f"The output is the exact result {words}.")
 
 

@@ -17,7 +17,7 @@ from pybounds.arrays.convert import Array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.diagnose.cancellation import size_of_terms
 from pybounds.diagnose.estimate import Screen
-from pybounds.errors import Refusal
+from pybounds.errors import Refusal, UsageError
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, walk
 from pybounds.graph.enclosure import Enclosure, least_positive
@@ -210,9 +210,12 @@ class Comparison:
         blunt = status == Status.BELOW_RESOLUTION.value
         cancelled = blunt & (abs(elements.exact) < elements.allowance * _AS_ZERO)
         if xp.any(cancelled) and int(xp.count_nonzero(cancelled | (status == Status.ZERO.value))) >= least:
-            with suppress(Refusal):
+            with suppress(Refusal, UsageError):
                 terms = size_of_terms(self.evaluation, tile, flat.value)[places]
-                status[cancelled & (3 * elements.allowance <= terms)] = Status.ZERO.value
+                # One draw measures each element's terms only roughly, so the tile is judged as a whole.
+                sharp = int(xp.count_nonzero(cancelled & (3 * elements.allowance <= terms)))
+                if 2 * sharp >= int(xp.count_nonzero(cancelled)):
+                    status[cancelled & (terms > 0)] = Status.ZERO.value
 
     @cached_property
     def _without_underflow(self) -> Evaluation:
