@@ -62,10 +62,11 @@ def inferred(cell: Cell) -> tuple[bool, str]:
 @click.option("--infer", "inferring", is_flag=True, help="Run infer, in place of the hints.")
 @click.option("--match", default="", help="Only the kernels whose names fit this pattern.")
 @click.option("--every", default=1, help="Run only every so many kernels.")
+@click.option("--first", default=0, help="The one to start that count from.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the right answers too.")
-def main(names: tuple[str, ...], inferring: bool, match: str, every: int, verbose: bool) -> None:
+def main(names: tuple[str, ...], inferring: bool, match: str, every: int, first: int, verbose: bool) -> None:
     counts: Counter[str] = Counter()
-    slowest, turns = 0.0, itertools.count()
+    slowest, turns = 0.0, itertools.count(-first)
     for subject in (each for each in subjects() if not names or each.name in names):
         cells = [cell for cell in quick_cells(subject) if re.search(match, cell.variant.name)]
         cells = [cell for cell in cells if (inferring or cell.faulty) and next(turns) % every == 0]

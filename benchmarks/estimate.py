@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import pybounds as pb
+from pybounds.judge.compare import judge
 
 EPILOGUES = {
     "none": lambda y: y,
@@ -55,8 +56,8 @@ def _seconds(out, spec, estimate):
 
 
 @click.command()
-@click.option("--rows", default=32)
-@click.option("--columns", default=512)
+@click.option("--rows", default=16)
+@click.option("--columns", default=128)
 def main(rows: int, columns: int) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
@@ -69,14 +70,17 @@ def main(rows: int, columns: int) -> None:
         spec = pb.from_torch(lambda x, w, b, epilogue=epilogue: epilogue(F.linear(x, w, b)))(x, w, b)
         exact = epilogue(F.linear(x.double(), w.double(), b.double())).float()
         for kind, out in outputs(epilogue, x, w, b).items():
-            passes = [bool(pb.compare(out, spec, estimate=each)) for each in (True, False)]
+            passes = [
+                bool(judge(out, spec, pb.Arithmetic(), estimate=each, explain=False))
+                for each in (True, False)
+            ]
             withheld.update(
                 (kind, at)
                 for at, passed in enumerate([*passes, torch.allclose(out, exact, 1e-4, 1e-4)])
                 if not passed
             )
             for estimate in (True, False) if kind == "correct" else ():
-                seconds[estimate] += min(_seconds(out, spec, estimate) for _ in range(3))
+                seconds[estimate] += min(_seconds(out, spec, estimate) for _ in range(2))
     click.echo(f"Of {len(EPILOGUES)} outputs, those that do not pass.\n")
     click.echo("| Output | `compare` | with `estimate=False` | `allclose` at 1e-4 |\n|---|---|---|---|")
     for kind in outputs(torch.abs, x[:1], w[:1], b[:1]):

@@ -180,6 +180,18 @@ def test_a_pass_says_what_it_resolves_and_that_can_be_required():
             pb.compare(out, spec, **options)
 
 
+def test_probe_passes_attentions_gradient_over_one_key():
+    queries, keys, flash = (1, 1, 5, 16), (1, 1, 1, 16), Flash()
+    options = {
+        "dtype": "bfloat16",
+        "specials": "skip",
+        "layout": "contiguous",
+        "repeat_seconds": 0,
+        "save": False,
+    }
+    assert pb.probe(flash.backward, pb.vjp(pb.attention), [queries, keys, keys, queries], **options)
+
+
 def test_zero_by_cancellation_is_measured_against_its_terms():
     x = A[:, :64]
     cancelled = pb.exp(x) * 3 - pb.exp(x) * 2 - pb.exp(x)

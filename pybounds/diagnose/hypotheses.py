@@ -27,6 +27,8 @@ class Hypothesis:
     """A part of the output that the edit changes and the fault would not."""
     local: bool = False
     """Only the wrong elements have this fault."""
+    may_widen: bool = True
+    """False for an edit that could explain an error just by admitting more."""
 
 
 def affordable(evidence: Evidence) -> int:
@@ -89,7 +91,11 @@ def _agrees(hypothesis: Hypothesis, evidence: Evidence) -> bool:
     if hypothesis.local and not counted.any():
         return True
     after = judged_under(evidence, hypothesis.edits)
-    return after is not None and cures(before, after, counted)
+    if after is None or (
+        not hypothesis.may_widen and np.mean(after.allowance > 1.5 * before.allowance) > 0.5
+    ):
+        return False
+    return cures(before, after, counted)
 
 
 def cures(before: Judged, after: Judged, counted: Array = True, spared: float = SPARED) -> bool:

@@ -80,7 +80,9 @@ def wrong_steps(evidence: Evidence) -> Iterator[Hypothesis]:
         for name, value in node.params.items():
             for other in _near(node, name, value):
                 text = f"The output matches {node.op} with {name}={other!r}, where the spec has {value!r}."
-                yield Hypothesis(Hint("parameter", text), {at: _with(name, other)})
+                yield Hypothesis(
+                    Hint("parameter", text), {at: _with(name, other)}, may_widen=not isinstance(other, str)
+                )
         for other in PRIMITIVES.values():
             if other is not node.primitive and other.step_names[0] == node.primitive.step_names[0]:
                 hint = Hint("formula", f"The output matches {other.name}, where the spec has {node.op}.")

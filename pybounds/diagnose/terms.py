@@ -74,6 +74,9 @@ def _suspect_columns(evidence: Evidence, at: int) -> list[int]:
     error, exact, wrong = (each.reshape(len(rows), -1) for each in (seen.error, seen.exact, seen.wrong))
     worst = int(np.argmax(wrong.sum(1)))
     found = [int(each[worst].argmax()) for each in shares]
+    # A row's mean error, in which the store's roundings cancel, is the share that it has lost or doubled.
+    for off in (abs(error.mean(1)), abs(np.nan_to_num((error * exact).sum(1) / (exact**2).sum(1)))):
+        found += np.argsort(abs(off[:, None] - shares[1]).sum(0))[:2].tolist()
     for off in (np.median(abs(error), 1), np.nan_to_num(np.median(abs(error / exact), 1))):
         found += [int(np.nan_to_num(off @ each / np.linalg.norm(each, axis=0)).argmax()) for each in shares]
     return list(dict.fromkeys(found))

@@ -21,7 +21,14 @@ class _Seen:
     """Of each element of one output at one size: whether some probe certified it, or did not make it zero."""
 
     certified: Array
-    live: Array
+    nonzero: Array
+    vanishing: Array
+    """Not shown to be zero, in a probe whose exact values were nothing beside their bounds."""
+    cancels: bool = False
+
+    @property
+    def live(self) -> Array:
+        return self.nonzero | self.certified if self.cancels else self.nonzero | self.vanishing
 
     @property
     def share(self) -> float:
@@ -74,10 +81,14 @@ class Summary:
         if stimulus.name == "normal":
             self._ordinary = report
         for name, status in trial.statuses.items():
-            blank = _Seen(np.zeros(status.shape, bool), np.zeros(status.shape, bool))
+            blank = _Seen(
+                np.zeros(status.shape, bool), np.zeros(status.shape, bool), np.zeros(status.shape, bool)
+            )
             seen = self._seen.setdefault((self.requested.index(stimulus.sizes), name), blank)
             if stimulus.certifies:
-                seen.live |= status != Status.ZERO
+                # Terms that cancel on ordinary data cancel on any, whether or not this probe resolves that.
+                seen.cancels |= stimulus.name == "normal" and bool(np.all(status == Status.ZERO))
+                (seen.vanishing if _vanishes(report, name) else seen.nonzero)[status != Status.ZERO] = True
                 seen.certified |= status == Status.CERTIFIED
 
     def report(self, name: str) -> Report:
@@ -176,6 +187,12 @@ class Summary:
             found = _some(report.name for report in self.reported)
             notes.append(f'Special values give wrong results in {found}. specials="require" would fail it.')
         return notes
+
+
+def _vanishes(report: Report, name: str) -> bool:
+    """Whether the exact values of the output `name` are nothing beside their bounds."""
+    output = next((part for part in report.leaves if part.name == name), report)
+    return output.resolution is None or output.resolution > 2**20
 
 
 def _some(names: Iterable[str]) -> str:
