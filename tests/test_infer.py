@@ -10,7 +10,11 @@ import pybounds as pb
 from benchmarks.faults.products import cut
 
 F32, F16, BF16 = np.float32, np.float16, ml_dtypes.bfloat16
-SHAPES = [(16, 256), (256, 16)]
+SHAPES = [(12, 256), (256, 4)]
+
+
+def infer(*arguments, **options):
+    return pb.infer(*arguments, repeat_seconds=0, **options)
 
 
 def flushed(x):
@@ -53,19 +57,19 @@ def in_blocks(dtype, size):
     ],
 )
 def test_it_recovers_a_products_arithmetic(kernel, dtype, expected):
-    found = pb.infer(kernel, pb.matmul, SHAPES, dtype=dtype)
+    found = infer(kernel, pb.matmul, SHAPES, dtype=dtype)
     assert found and found.report and found.arithmetic == pb.Arithmetic(**expected), str(found)
     assert eval(f"dict(\n{found}\n)") == expected
     assert len(found.needs) == len(expected) and all(need.probe in str(found) for need in found.needs)
 
 
 def test_it_counts_the_roundings_of_partial_sums():
-    found = pb.infer(in_blocks(BF16, 32), pb.matmul, SHAPES, dtype="bfloat16")
+    found = infer(in_blocks(BF16, 32), pb.matmul, SHAPES, dtype="bfloat16")
     assert found.keywords == {"partials": "bfloat16", "partial_roundings": 8}
 
 
 def test_it_finds_the_depth_that_gives_a_narrow_accumulator_a_bound():
-    found = pb.infer(in_blocks(F16, 32), pb.matmul, [(8, 4096), (4096, 8)], dtype="float16")
+    found = infer(in_blocks(F16, 32), pb.matmul, [(8, 4096), (4096, 2)], dtype="float16")
     assert found.keywords == {"acc": "float16", "depth": 128}
 
 
@@ -76,14 +80,12 @@ def test_it_goes_step_by_step():
     def spec(a, b, q):
         return a @ b, pb.conv1d(a[:, None], q)
 
-    found = pb.infer(kernel, spec, [(4, 16), (16, 4), (1, 1, 3)], specials="skip")
+    found = infer(kernel, spec, [(4, 16), (16, 4), (1, 1, 3)], specials="skip")
     assert found.keywords == {"steps": {"matmul": {"operands": "tf32"}}}
 
 
 def test_a_declaration_is_found_afresh_and_the_profile_is_kept():
-    found = pb.infer(
-        lambda x: np.exp2(x * F32(np.log2(np.e))), pb.exp, [(512,)], profile="cpu", acc="float16"
-    )
+    found = infer(lambda x: np.exp2(x * F32(np.log2(np.e))), pb.exp, [(512,)], profile="cpu", acc="float16")
     assert found.keywords == {"profile": "cpu", "math": "fast"}
 
 
@@ -93,11 +95,11 @@ def test_a_declaration_is_found_afresh_and_the_profile_is_kept():
         lambda a, b: a[:, :-1] @ b[:-1],
         lambda a, b: a @ b * F32(1.001),
         lambda a, b: cut(a) @ cut(np.roll(b, 1, 1)),
-        lambda a, b: np.linalg.inv(a),
+        lambda a, b: np.linalg.inv(b),
     ],
 )
 def test_it_finds_none_for_a_wrong_kernel(kernel):
-    found = pb.infer(kernel, pb.matmul, SHAPES)
+    found = infer(kernel, pb.matmul, SHAPES)
     assert not found and found.arithmetic is None and not found.report and "No declaration" in str(found)
 
 

@@ -72,6 +72,13 @@ class Screen:
         # A bound follows the size of an element's terms, which its value does not where they cancel.
         around = (flat.budget + stored) / resolution if resolution < 1 else xp.mean(size)
         scale = xp.where(known & (around < math.inf), xp.maximum(size, around), size)
+        if len(tile) > 1:
+            # An element that is small beside both its row and its column, as in an activation's tail.
+            matrix = size.reshape(-1, tiles.extent(tile)[-1])
+            beside = xp.minimum(
+                xp.mean(matrix, axis=0, keepdims=True), xp.mean(matrix, axis=1, keepdims=True)
+            )
+            scale = xp.maximum(scale, beside.reshape(-1) / 2)
         if (score := float(xp.max(xp.where(error > 0, error / scale, 0.0)))) > limit:
             arrays = (array.reshape(tiles.extent(tile)) for array in (flat.value, error, scale))
             self._suspects.append(_Suspect(score, tile, *arrays, limit))  # type: ignore[call-arg]
