@@ -134,7 +134,9 @@ def _asked_by_kernel() -> bool:
     frame = sys._getframe(2)
     if frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         return False
-    callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(frame))
+    # `_fn` is the wrapper of `torch.compiler.disable`, which compiles nothing.
+    frames = (each for each, _ in traceback.walk_stack(frame) if each.f_code.co_name != "_fn")
+    callers = (each.f_globals.get("__name__", "") for each in frames)
     inside = itertools.takewhile(lambda module: not module.startswith("pybounds.running."), callers)
     return not any(module.startswith("torch._dynamo") for module in inside)
 

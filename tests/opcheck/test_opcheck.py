@@ -127,6 +127,17 @@ def test_a_layout_that_raises_is_declined_and_one_that_is_misread_fails():
     assert verdict(lambda x: -x.as_strided(x.shape, (6, 1)), torch.neg, (x,)) == "mismatch"
 
 
+def test_an_overrun_is_seen_under_compiler_disable():
+    @torch.compiler.disable
+    def kernel(x):
+        y = torch.empty(4)
+        if y.storage_offset():  # It lies between guard bands, so the overrun harms nothing.
+            y.as_strided((5,), (1,)).zero_()
+        return y.copy_(-x)
+
+    assert verdict(kernel, torch.neg, (torch.randn(4),)) == "mismatch"
+
+
 def test_special_values_are_reported_and_fail_only_on_request():
     def kernel(x):
         return torch.where(x > 0, x, 0)
