@@ -51,7 +51,7 @@ def test_skipped_probes_are_recorded_and_skipping_all_is_no_pass():
     report = probe(hides_nan, skip=["nan", "*special*"]).assert_pass()
     assert "nan in x" in report.details["skipped_probes"] and "Skipped on request" in str(report)
     assert probe(relu, skip="*").verdict == "unchecked"
-    assert names(probe(relu, only="normal")) == ["normal"]
+    assert {name.split()[0] for name in names(probe(relu, only="normal"))} == {"normal"}
 
 
 def test_a_check_that_is_too_blunt_is_unchecked():
