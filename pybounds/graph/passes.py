@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.graph.description import Description, walk
+from pybounds.graph.registry import REWRITES
 
 EXACT = Arithmetic(profile="ieee", acc="float64")
 """Declared for a step that rounds no more than the checker does, whatever the kernel declares."""
@@ -61,6 +62,13 @@ def stored_dtype(x: Description) -> str | None:
         elif part.constant is None:
             found.add(part.params["format"] if part.traits.casts else part.dtype)
     return found.pop() if len(found) == 1 else None
+
+
+def rewritten(root: Description, arithmetic: Arithmetic) -> Description:
+    """`root`, with what the declaration allows beyond each single step, such as regrouping."""
+    for rewrite in REWRITES:
+        root = rewrite(root, arithmetic)
+    return root
 
 
 def before_store(root: Description, dtype: str) -> Description:

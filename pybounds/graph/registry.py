@@ -14,6 +14,10 @@ PRIMITIVES: dict[str, Primitive] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
+REWRITES: list[Callable[[Any, Any], Any]] = []
+"""Each takes an output's description and the declaration, and gives the description to judge it by."""
+
+
 def register(*primitives: Primitive) -> None:
     PRIMITIVES.update((primitive.name, primitive) for primitive in primitives)
 

@@ -22,13 +22,12 @@ from pybounds.graph import tiles
 from pybounds.graph.description import Description, walk
 from pybounds.graph.enclosure import Enclosure, least_positive
 from pybounds.graph.evaluator import Evaluation, Evaluator
-from pybounds.graph.passes import before_store, declared_for
+from pybounds.graph.passes import before_store, declared_for, rewritten
 from pybounds.graph.tiles import Tile
 from pybounds.judge.interval import Elements, Store, examine
 from pybounds.judge.quick import quick_ratios, quick_theorem
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
-from pybounds.ops.regrouping.polynomials import regrouped
 from pybounds.proofs.store import Proofs
 
 _MOST_AT_ONCE = 2**18
@@ -53,7 +52,7 @@ class Comparison:
         shared: Evaluator | None = None,
     ) -> None:
         self.dtype = dtype_name(out.dtype)
-        self._spec, root = root, before_store(regrouped(root, arithmetic), self.dtype)
+        self._spec, root = root, before_store(rewritten(root, arithmetic), self.dtype)
         self.out, self.root, self.arithmetic, self.proofs = out, root, arithmetic, proofs
         self.backend = shared.backend if shared else Backend.of([out, *(node.array for node in walk(root))])
         self.evaluation = Evaluation(root, arithmetic, backend=self.backend, proofs=proofs, evaluator=shared)

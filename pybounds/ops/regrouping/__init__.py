@@ -1,3 +1,6 @@
 """`regroup=True`: a polynomial under any reassociation and distribution. See Bounds/Regroup.lean."""
 
-from pybounds.ops.regrouping import polynomials as polynomials
+from pybounds.graph.registry import REWRITES
+from pybounds.ops.regrouping.polynomials import regrouped
+
+REWRITES.append(regrouped)
