@@ -23,7 +23,7 @@ SEARCHED |= {"ftz", "math", "rounding", "regroup", "max_drops_nan"}
 
 _HALVES = "float16", "bfloat16"
 _COUNTS = 2, 4, 8, 16, 32
-_NOTICEABLE, _LARGEST, _WIDESPREAD = 1 / 256, 1 / 32, 0.02
+_NOTICEABLE, _LARGEST, _WIDESPREAD = 1 / 512, 1 / 128, 0.02
 """Shares of the typical error that many errors must reach, and that one must; and how many are many."""
 _FAINT, _FEWEST = 2.0**-11, 8
 
