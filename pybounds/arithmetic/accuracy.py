@@ -9,7 +9,7 @@ from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.libraries import LIBRARIES, REFERENCE, TERMS, FunctionAccuracy
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import LOG_TWO, Outward
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.errors import Refusal
 
 _ALIASES = {"reciprocal": ("division",), "attention_exp": ("exp", "attention_exp")}
@@ -22,9 +22,9 @@ class Accuracy:
     These are numbers, unless the row depends on the argument and `limit` was an array.
     """
 
-    relative: Array
-    slope: Array
-    absolute: Array
+    relative: Values
+    slope: Values
+    absolute: Values
     exact_zero: bool = False
     """Whether a result of exactly zero has no error."""
     flush: bool = False
@@ -53,7 +53,7 @@ def accuracy(machine: Machine, function: str, *, limit: Any = math.inf, inner: b
     limit = limit() if callable(limit) else limit
     if not getattr(limit, "shape", None):
         return next((found for end, found in tiers if limit <= end), _UNPROMISED)
-    terms = {}
+    terms: dict[str, Any] = {}
     for name in ("relative", "slope", "absolute"):
         terms[name] = machine.backend.widen(getattr(_UNPROMISED, name))
         for end, found in reversed(tiers):

@@ -24,7 +24,7 @@ def _coefficients() -> list[Array]:
     return [derivative / math.factorial(order) for order, derivative in enumerate(derivatives)]
 
 
-def erf(x: Array, xp: Any = np) -> Array:
+def erf(x: Any, xp: Any = np) -> Array:
     if xp is not np:
         return x.erf()
     size = np.minimum(np.abs(x), _SATURATES)
@@ -38,5 +38,5 @@ def erf(x: Array, xp: Any = np) -> Array:
     return np.copysign(total, x)
 
 
-def erfc(x: Array, xp: Any = np) -> Array:
+def erfc(x: Any, xp: Any = np) -> Array:
     return np.vectorize(math.erfc, otypes=[np.float64])(x) if xp is np else x.erfc()

@@ -14,7 +14,7 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import Format, Rounder, get_format
 from pybounds.arithmetic.resolved import Resolved, resolve
 from pybounds.arrays.backend import Backend
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.proofs.evaluate import Rule
 from pybounds.proofs.store import Proofs
 
@@ -89,7 +89,7 @@ class Machine:
         acc = self.acc
         return {"u": acc.u, "eta": acc.eta}
 
-    def carried(self, error: Array) -> Array:
+    def carried(self, error: Array) -> Values:
         """An error in the kernel's operands. The checker starts from the float64 values themselves."""
         return 0 if self.is_checker else error
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pybounds.arithmetic.formats import Format
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.arrays.dtypes import numpy_dtype
 
 Direction = Literal["nearest", "toward_zero", "up", "down"]
@@ -17,17 +17,17 @@ _EXPONENT_BITS = 0x7FF << 52
 _TO_INTEGER = {"nearest": "round", "toward_zero": "trunc", "up": "ceil", "down": "floor"}
 
 
-def binade(x: Array, xp: Any = np) -> Array:
+def binade(x: Values, xp: Any = np) -> Array:
     """The greatest power of two at or below `|x|`: zero for a float64 subnormal, infinite if not finite."""
     return xp.asarray(xp.asarray(x).view(xp.int64) & _EXPONENT_BITS).view(xp.float64)
 
 
-def ulp(x: Array, format: Format, xp: Any = np) -> Array:
+def ulp(x: Values, format: Format, xp: Any = np) -> Array:
     """The spacing of `format` at the float64 values `x`."""
     return binade(x, xp).clip(format.min_normal, 2.0**1023) * 2.0 ** (1 - format.precision)
 
 
-def round_to(x: Array, format: Format, direction: Direction = "nearest", xp: Any = np) -> Array:
+def round_to(x: Values, format: Format, direction: Direction = "nearest", xp: Any = np) -> Array:
     """Float64 values, rounded with gradual underflow and ties to even. There is no upper limit: a
     result beyond `format.max_finite` has overflowed."""
     if format.name == "float64":
@@ -37,12 +37,12 @@ def round_to(x: Array, format: Format, direction: Direction = "nearest", xp: Any
         return getattr(xp, _TO_INTEGER[direction])(x / unit) * unit
 
 
-def representable(x: Array, format: Format, xp: Any = np) -> Array:
+def representable(x: Values, format: Format, xp: Any = np) -> Array:
     """Where the float64 values `x` are finite values of `format`."""
     return (round_to(x, format, "toward_zero", xp) == x) & (abs(x) <= format.max_finite)
 
 
-def store(x: Array, format: Format, direction: Direction = "nearest") -> Array:
+def store(x: Values, format: Format, direction: Direction = "nearest") -> Array:
     """A NumPy array of `format`'s own dtype, made with one rounding."""
     with np.errstate(all="ignore"):
         rounded = round_to(np.asarray(x, np.float64), format, direction)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.convert import Array, is_torch, to_numpy, to_torch
+from pybounds.arrays.convert import Array, Values, is_torch, to_numpy, to_torch
 from pybounds.errors import Refusal
 
 
@@ -22,7 +22,7 @@ class Backend:
     device: Any = None
 
     @staticmethod
-    def of(arrays: Iterable[Array]) -> "Backend":
+    def of(arrays: Iterable[Any]) -> "Backend":
         for array in arrays:
             if is_torch(array):
                 from array_api_compat import array_namespace
@@ -30,13 +30,13 @@ class Backend:
                 return Backend(array_namespace(array), array.device)
         return Backend()
 
-    def fetch(self, array: Array) -> Array:
+    def fetch(self, array: Any) -> Array:
         """A native array, brought here with its dtype."""
         if self.xp is np:
             return to_numpy(array) if is_torch(array) else np.asarray(array)
         return array.to(self.device) if is_torch(array) else to_torch(np.asarray(array), self.device)
 
-    def widen(self, array: Array) -> Array:
+    def widen(self, array: Values) -> Array:
         """A native array or a number, here and in float64. It may be the same array."""
         if isinstance(array, int | float):
             return self.xp.asarray(array, dtype=self.xp.float64, device=self.device)

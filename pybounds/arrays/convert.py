@@ -5,7 +5,7 @@ A *native* array is one that the checker computes with: a NumPy array, or a torc
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -13,17 +13,20 @@ from pybounds.arrays.dlpack import ROCM, dlpack_kind, from_dlpack, speaks_dlpack
 from pybounds.arrays.dtypes import NUMPY, dtype_name, torch_dtype
 from pybounds.errors import UsageError
 
-Array = Any
+Array = np.ndarray[Any, Any]
+"""A native array. The checker uses a tensor only through what it has in common with NumPy's arrays."""
+Values = Array | Any
+"""An array or a plain number that stands for one, or a tensor whose own methods are needed."""
 
 JUDGED_IN_PLACE = {"cuda"}
 """torch's device types that have float64, and so keep their tensors."""
 
 
-def is_torch(x: Any) -> bool:
+def is_torch(x: Any) -> TypeGuard[Any]:
     return any(kind.__name__ == "Tensor" and kind.__module__ == "torch" for kind in type(x).__mro__)
 
 
-def is_jax(x: Any) -> bool:
+def is_jax(x: Any) -> TypeGuard[Any]:
     return type(x).__module__.startswith("jax") and hasattr(x, "devices")
 
 

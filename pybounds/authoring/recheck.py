@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def select(case: Case, arithmetic: Arithmetic, *, terms: int = TERMS, seed: int 
     )
     if not first.total:
         return first
-    failed = (
+    failed: Any = (
         []
         if first.verdict in (Verdict.PASS, Verdict.UNCHECKED)
         else first.records().status >= Status.MISMATCH

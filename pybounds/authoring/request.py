@@ -10,7 +10,7 @@ import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.resolved import Resolved, resolve
-from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.convert import Array, Values, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal
 from pybounds.graph.description import Description
@@ -84,7 +84,7 @@ class Request:
         }
 
 
-def _file(path: Path, array: Array, rank: int) -> dict[str, Any]:
+def _file(path: Path, array: Values, rank: int) -> dict[str, Any]:
     """Float64 holds each format's values exactly. A convolution's tensors get a batch and a height."""
     array = to_numpy(array)
     name, shape = dtype_name(array.dtype), list(array.shape)

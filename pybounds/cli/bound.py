@@ -154,7 +154,7 @@ def _of_rule(rule: Rule, given: dict[str, str], limit: Fraction | None) -> Resul
     if limit is not None:
         (free,) = missing
         search = solve.largest_count if rule.types[free] == "count" else solve.largest_real
-        if (found := search(lambda value: rule.bound(**known, **{free: value}) <= limit)) is None:
+        if (found := search(lambda value: float(rule.bound(**known, **{free: value})) <= limit)) is None:
             raise Refusal(f"{rule.name} has no bound within {float(limit):g}, even at {free} = 0.")
         solved, text = {free: found}, f"{free} = {found}, the largest with a bound within {float(limit):g}\n"
     if not rule.holds(**known, **solved):
@@ -163,7 +163,12 @@ def _of_rule(rule: Rule, given: dict[str, str], limit: Fraction | None) -> Resul
         )
     if (value := rule.bound(**known, **solved)) == math.inf:
         raise Refusal(f"The bound of {rule.name} is beyond the range of float64.")
-    return {"bound": value, "solved": solved, "theorems": [rule.name], "text": f"{text}bound ≤ {_up(value)}"}
+    return {
+        "bound": value,
+        "solved": solved,
+        "theorems": [rule.name],
+        "text": f"{text}bound ≤ {_up(float(value))}",
+    }
 
 
 def _number(name: str, text: str) -> Fraction:

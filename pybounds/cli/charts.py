@@ -4,12 +4,12 @@ import base64
 import math
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 
 import numpy as np
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.judge.picture import EDGES, Picture
 
 LIGHT, DARK, OUTSIDE, UNCHECKED = (214, 230, 246), (72, 128, 188), (205, 20, 40), (205, 200, 185)
@@ -18,7 +18,7 @@ _RIGHT, _FLOOR = _WIDTH - 14, _HEIGHT - _BOTTOM
 _MOST_RINGS = 24
 
 
-def colour(rgb: Sequence[int]) -> str:
+def colour(rgb: Iterable[int]) -> str:
     return "#" + bytes(rgb).hex()
 
 
@@ -53,7 +53,7 @@ def _png(pixels: Array) -> str:
     return "data:image/png;base64," + base64.b64encode(content).decode()
 
 
-def shade(ratio: Array) -> Array:
+def shade(ratio: Values) -> Array:
     """The colour, along a last axis, of each ratio up to 1."""
     depth = 1 + np.log10(np.clip(ratio, 1e-4, 1))[..., None] / 4
     return (np.array(LIGHT) + depth * (np.array(DARK) - LIGHT)).astype(np.uint8)

@@ -77,8 +77,10 @@ class SumForecast:
             variables.keys() & {"eta", "unit_floor", "partial_eta", "wide_eta"}, 0
         )
         found = LinearBound(
-            self._rule.bound(magnitude=1 + Fraction(self._carried), input_error=self._carried, **normal),
-            self._rule.bound(magnitude=0, input_error=0, **variables),
+            float(
+                self._rule.bound(magnitude=1 + Fraction(self._carried), input_error=self._carried, **normal)
+            ),
+            float(self._rule.bound(magnitude=0, input_error=0, **variables)),
         )
         if math.inf in (found.relative, found.absolute):
             raise Refusal(f"At K = {length}, the bound is beyond the range of float64.")

@@ -80,8 +80,8 @@ class Screen:
             )
             scale = xp.maximum(scale, beside.reshape(-1) / 2)
         if (score := float(xp.max(xp.where(error > 0, error / scale, 0.0)))) > limit:
-            arrays = (array.reshape(tiles.extent(tile)) for array in (flat.value, error, scale))
-            self._suspects.append(_Suspect(score, tile, *arrays, limit))  # type: ignore[call-arg]
+            exact, error, scale = (array.reshape(tiles.extent(tile)) for array in (flat.value, error, scale))
+            self._suspects.append(_Suspect(score, tile, exact, error, scale, limit))
             self._suspects = sorted(self._suspects, key=lambda each: -each.score)[:_MOST_TILES]
 
     def atypical(self) -> Atypical | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.convert import Array, Values, to_numpy
 from pybounds.diagnose.evidence import Evidence, Hint, Judged
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description
@@ -98,7 +98,7 @@ def _agrees(hypothesis: Hypothesis, evidence: Evidence) -> bool:
     return cures(before, after, counted)
 
 
-def cures(before: Judged, after: Judged, counted: Array = True, spared: float = SPARED) -> bool:
+def cures(before: Judged, after: Judged, counted: Values = True, spared: float = SPARED) -> bool:
     """Whether the output is closer to `after`'s exact values, and no longer outside their intervals."""
     wrong = before.wrong & counted
     count, left = np.count_nonzero(wrong), np.count_nonzero(after.wrong & counted)

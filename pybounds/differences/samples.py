@@ -60,11 +60,11 @@ class InputCheck:
         if not self.stepper.x.size:
             raise Failed.structural(f"there is nothing to compare: input {self.place} is empty")
         expected, known = self.objective.gradient(self.place), self.stepper.gradient
-        due = np.isfinite(known.value) & np.isfinite(known.budget)
+        finite = np.isfinite(known.value) & np.isfinite(known.budget)
         direct = {}
         for layout, given in analytic.items():
             direct[layout] = judge(given, expected, self.objective.arithmetic, name=self.name)
-            if direct[layout].invalid and (due & ~np.isfinite(given.astype(np.float64))).any():
+            if direct[layout].invalid and (finite & ~np.isfinite(given.astype(np.float64))).any():
                 why = f"{self.name} holds a NaN or an infinity, for a {layout} upstream gradient"
                 raise Failed.invalid("analytic", why)
         layout = max(direct, key=lambda name: (direct[name].outside > 0, direct[name].worst_ratio))

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic, declare
-from pybounds.arrays.convert import Array, is_array, native, snapshot, to_numpy
+from pybounds.arrays.convert import Array, Values, is_array, native, snapshot, to_numpy
 from pybounds.arrays.dtypes import dtype_name
 from pybounds.errors import UsageError
 from pybounds.graph.primitive import Primitive, Traits
@@ -54,7 +54,7 @@ class Description:
     arithmetic: Arithmetic | None = None
     array: Array | None = None
     """An input's native array."""
-    error: Array = 0.0
+    error: Values = 0.0
     """An input's own budget."""
     name: str | None = None
     assumes: tuple[str, ...] = ()
@@ -179,10 +179,10 @@ def tensor(x: Any, *, error: Any = 0) -> Description:
     # Inside a spec, an argument is a description already, and must keep its place in the graph.
     if isinstance(x, Description) and isinstance(error, Real) and error == 0:
         return x
-    if described.op != INPUT:
+    if described.array is None:
         raise UsageError("pybounds.tensor takes an array.")
     if isinstance(error, Real):
-        budget: Array = float(error)
+        budget: Values = float(error)
     else:
         budget = to_numpy(error).astype(np.float64)
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pybounds.arithmetic.outward import Outward
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Enclosure:
 
     value: Array
     """Float64, with the tile's shape."""
-    budget: Array = 0.0
+    budget: Values = 0.0
     """A float, or a float64 array that broadcasts to the tile. Never NaN."""
     overflow: Array | None = None
     """Where an intermediate may overflow: the kernel's value is within the budget, or is not finite.
@@ -28,7 +28,7 @@ class Enclosure:
     @property
     def exact(self) -> bool:
         """Whether the budget is the plain number zero, as an input's is."""
-        return isinstance(self.budget, int | float) and self.budget == 0
+        return is_plain_zero(self.budget)
 
     @property
     def magnitude(self) -> Outward:
@@ -50,7 +50,7 @@ class Enclosure:
     def map(self, move: Callable[[Array], Array], xp: Any) -> "Enclosure":
         """The same elements, rearranged by `move`."""
 
-        def moved(part: Array) -> Array:
+        def moved(part: Values) -> Array:
             plain = part is None or isinstance(part, int | float)
             if plain or part.shape == self.value.shape:
                 return part if plain else move(part)
@@ -70,3 +70,7 @@ def least_positive(budget: Array, xp: Any) -> float:
     if least > 0 or isinstance(budget, float):
         return least or math.inf
     return float(xp.where(budget > 0, budget, math.inf).min())
+
+
+def is_plain_zero(budget: Values) -> bool:
+    return isinstance(budget, int | float) and budget == 0

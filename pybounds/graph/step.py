@@ -12,7 +12,7 @@ from pybounds.arithmetic.formats import Format
 from pybounds.arithmetic.machine import Machine, Usage
 from pybounds.arithmetic.resolved import Resolved
 from pybounds.arithmetic.rounding import representable
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
@@ -132,7 +132,7 @@ class Step:
         uses = [(rule, rule.taken(of(machine)) | shared) for machine in (self.kernel, self.checker)]
         return combined_bound(uses, self.rule("PyBounds.reference_error"))
 
-    def total(self, kernel_bound: Array, reference_bound: Array) -> Array:
+    def total(self, kernel_bound: Values, reference_bound: Array) -> Array:
         """A budget from two bounds that were found apart."""
         rule = self.rule("PyBounds.reference_error")
         return rule.bound(kernel_bound=kernel_bound, reference_bound=reference_bound)

@@ -13,7 +13,7 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.resolved import resolve
 from pybounds.arrays.backend import Backend
-from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.convert import Array, Values, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.diagnose.cancellation import size_of_terms
 from pybounds.diagnose.estimate import Screen
@@ -178,7 +178,7 @@ class Comparison:
         tally.exact_sum += sums[1]
         return sums[0] / sums[1] if bounded and sums[1] else math.inf
 
-    def _examine(self, tile: Tile, actual: Array, flat: Enclosure, places: Array) -> Elements:
+    def _examine(self, tile: Tile, actual: Array, flat: Enclosure, places: Values) -> Elements:
         xp = self.backend.xp
         chosen = flat.map(lambda array: array[places], xp)
         elements = examine(actual[places], chosen, self.store, xp)

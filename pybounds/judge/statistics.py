@@ -11,7 +11,7 @@ from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 
 SIGNIFICANT = 6
-"""Standard deviations beyond which a lean of the errors is called a bias: chance gives 2 in a billion."""
+"""Standard deviations beyond which a trend of the errors is called a bias: chance gives 2 in a billion."""
 
 
 def ulps(actual: Array, reference: Array, dtype: str) -> Array:
@@ -41,12 +41,12 @@ def relative_errors(actual: Array, reference: Array) -> Array:
 
 
 def bias(actual: Array, reference: Array) -> dict[str, Any]:
-    """A sign test, of whether the errors lean up or down, or to or from zero."""
+    """A sign test, of whether the errors are biased up or down, or to or from zero."""
     with np.errstate(all="ignore"):
-        lean = np.sign(actual - reference)
-    differing = np.isfinite(lean) & (lean != 0)
-    lean, root = lean[differing], math.sqrt(max(1, int(np.count_nonzero(differing))))
-    upward, outward = float(lean.sum()) / root, float((lean * np.sign(reference[differing])).sum()) / root
+        signs = np.sign(actual - reference)
+    differing = np.isfinite(signs) & (signs != 0)
+    signs, root = signs[differing], math.sqrt(max(1, int(np.count_nonzero(differing))))
+    upward, outward = float(signs.sum()) / root, float((signs * np.sign(reference[differing])).sum()) / root
     if abs(upward) > abs(outward):
         score, direction = abs(upward), "up" if upward > 0 else "down"
     else:

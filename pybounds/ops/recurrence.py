@@ -1,8 +1,10 @@
 """The linear recurrence `h = a * h + b`, in any bracketing. The rules are in Bounds/Recurrence.lean."""
 
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypedDict
 
 import numpy as np
@@ -92,9 +94,10 @@ class _States:
     """How many operands so far are NaN, infinite, or not known, and how many such a kernel need not read."""
 
     def last(self, xp: Any) -> "_States":
-        parts = (self.sums, self.steps, self.specials)
-        sums, steps, specials = (None if x is None else xp.asarray(x[-1:], copy=True) for x in parts)
-        return _States(sums, steps, specials)
+        sums, steps = (xp.asarray(x[-1:], copy=True) for x in (self.sums, self.steps))
+        return _States(
+            sums, steps, None if self.specials is None else xp.asarray(self.specials[-1:], copy=True)
+        )
 
 
 def _channels(step: Step, x: Enclosure) -> tuple[Array, Array | None]:
@@ -133,7 +136,7 @@ def _advance(step: Step, tile: Tile, before: _States | None) -> _States:
         steps = _scan(joins, xp.concat([joins[:1] * steps[:1], joins[1:]]), xp)
     found = [xp.cumulative_sum(kinds, axis=0) for kinds in (in_a, in_b) if kinds is not None]
     found += [before.specials] if before and before.specials is not None else []
-    return _States(sums, steps, sum(found) if found else None)
+    return _States(sums, steps, reduce(operator.add, found) if found else None)
 
 
 def _states(step: Step, tile: Tile) -> _States:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description
 from pybounds.judge.report import Report
@@ -86,7 +86,7 @@ class Coverage:
         return notes
 
 
-def _allowances(solver: Solver, report: Report) -> Iterator[Array]:
+def _allowances(solver: Solver, report: Report) -> Iterator[Values]:
     """Each output's resolution, times the size of each element or their mean size, whichever is more."""
     roots, parts = solver.feeds.roots, _outputs(report)
     for root, part in zip(roots, parts if len(parts) == len(roots) else [report] * len(roots), strict=True):
@@ -104,7 +104,7 @@ def _record(step: _Step, watch: Watch, node: Description, influence: Array) -> N
     if watch.share is None:
         return
 
-    def total(*factors: Array) -> Array:
+    def total(*factors: Values) -> Array:
         return applied(node, [*factors, *without_bias(node)[2:]])
 
     sizes = [np.nan_to_num(abs(watch.solver.value(x))) for x in node.inputs[:2]]

@@ -65,7 +65,7 @@ class Factor:
         """The vectors that give a part of a matrix product's result, as a mask, if they give no other."""
         if not self.is_matrix or (given := self.results(part).any(0)).all():
             return None
-        return self.from_vectors(np.broadcast_to(given[:, None], (self.count, self.length)))
+        return self.from_vectors(np.broadcast_to(np.reshape(given, (-1, 1)), (self.count, self.length)))
 
     def results(self, values: Array) -> Array:
         """A matrix product's result, with a column for each of these vectors."""

@@ -150,7 +150,7 @@ class _Batch:
         sizes = f"{self.name} = {self.legal[low]} and {self.name} = {self.legal[high]}"
         return f"a row's bits change with the size of the batch, between {sizes} ({found})"
 
-    def _differs(self, rows: Array, kept: Array = None, scale: float = 1.0) -> str | None:
+    def _differs(self, rows: Array, kept: Array | None = None, scale: float = 1.0) -> str | None:
         """Calls the kernel on those rows. With `kept`, the others are scaled, and are not compared."""
         stimulus = self.whole.stimulus
         arrays = {key: self._taken(key, rows, kept, scale) for key in self.setup.inputs}
@@ -170,7 +170,7 @@ class _Batch:
                 return f"{key} has {float(before[changed][0])!r} against {float(after[changed][0])!r}"
         return None
 
-    def _taken(self, key: str, rows: Array, kept: Array, scale: float) -> Array:
+    def _taken(self, key: str, rows: Array, kept: Array | None, scale: float) -> Array:
         given, array = self.setup.inputs[key], self.whole.stimulus.arrays[key]
         for axis in (at for at, size in enumerate(given.shape) if size == self.name):
             array = array.take(rows, axis)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arrays.backend import Backend
-from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.convert import Array, Values, to_numpy
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.description import Description, describe
 from pybounds.graph.evaluator import Evaluation
@@ -31,7 +31,7 @@ def evaluated(root: Description) -> Array:
         return evaluation.enclose().value
 
 
-def applied(node: Description, operands: Sequence[Array]) -> Array:
+def applied(node: Description, operands: Sequence[Values]) -> Array:
     """The result of `node`'s op on these values."""
     flow = node.traits.flow
     if flow.role is Role.ROUNDS:

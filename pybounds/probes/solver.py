@@ -39,7 +39,7 @@ class _Target:
 
 
 class Solver:
-    """One choice of inputs. `given` are settled already, and `fit` gives what an input can really hold.
+    """One choice of inputs. `given` are fixed already, and `fit` gives what an input can really hold.
 
     Selections depend on `seed` and `turn` alone, so that the turns of one seed share the elements out.
     """
@@ -79,8 +79,8 @@ class Solver:
         """The inputs that can still change `node`."""
         if id(node) in self._values or id(node) in self._off:
             return set()
-        settled = (name for name, target in self._inputs.items() if target.given is None)
-        return set(self.feeds.names(node)).difference(settled)
+        fixed = (name for name, target in self._inputs.items() if target.given is None)
+        return set(self.feeds.names(node)).difference(fixed)
 
     def is_off(self, node: Description) -> bool:
         return id(node) in self._off

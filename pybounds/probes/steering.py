@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.description import Description
 from pybounds.graph.flow import Role, Targets
 from pybounds.probes.factors import Factor
@@ -82,13 +82,13 @@ def _last_computed(solver: "Solver", node: Description) -> Description | None:
     )
 
 
-def _less(values: Array, offset: Array) -> Array:
+def _less(values: Array, offset: Values) -> Array:
     # Subtracting a zero would lose the sign of a negative zero, and copy a weight for nothing.
     return values - offset if np.any(offset) else values
 
 
 def _offset(solver: "Solver", addend: Description) -> Array:
-    """What an addend adds, if that is settled."""
+    """What an addend adds, if that is fixed."""
     if solver.is_off(addend) or solver.open_names(addend):
         return np.zeros(())
     values = solver.value(addend)
@@ -121,12 +121,12 @@ def _factors(solver: "Solver", product: Description, result: Array) -> Targets:
     if all(_is_linear(solver, x) for x in product.inputs[:2]):
         factor = Factor(product, 0)
         return _by_selection(factor, factor.one_each(_diagonal(factor)), result)
-    settled = [at for at in (0, 1) if not solver.open_names(product.inputs[at])]
-    if not settled or not feeds.of(product.inputs[1 - settled[0]]):
+    fixed = [at for at in (0, 1) if not solver.open_names(product.inputs[at])]
+    if not fixed or not feeds.of(product.inputs[1 - fixed[0]]):
         return {}
     # Only the size can be chosen. One term in each sum at least keeps the error small.
-    factor, operands = Factor(product, 1 - settled[0]), without_bias(product)
-    operands[settled[0]] = solver.value(product.inputs[settled[0]])
+    factor, operands = Factor(product, 1 - fixed[0]), without_bias(product)
+    operands[fixed[0]] = solver.value(product.inputs[fixed[0]])
     operands[factor.at] = factor.one_each(factor.spread(solver.rng), full_precision(solver.rng, factor.count))
     return {factor.at: operands[factor.at] * rescaling(applied(product, operands), typical(result))}
 

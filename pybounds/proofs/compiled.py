@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Values
 
 Instruction = tuple[Any, ...]
 Condition = tuple[str, int, int]
@@ -30,25 +30,25 @@ class Unsuited(Exception):
 class Frame:
     """One evaluation on the host, where NumPy reports an underflow or an overflow."""
 
-    def __init__(self, read: Callable[[int], Array], xp: Any = np) -> None:
+    def __init__(self, read: Callable[[int], Values], xp: Any = np) -> None:
         self.read, self.xp = read, xp
-        self.values: dict[int, Array] = {}
+        self.values: dict[int, Values] = {}
 
-    def number(self, value: float) -> Array:
+    def number(self, value: float) -> Values:
         return np.float64(value)
 
-    def require_nonnegative(self, x: Array) -> None:
+    def require_nonnegative(self, x: Values) -> None:
         if not (x.min() if x.shape else x) >= 0:
             raise Unsuited
 
-    def require(self, mask: Array) -> None:
+    def require(self, mask: Values) -> None:
         if not mask.all():
             raise Unsuited
 
-    def product(self, apply: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    def product(self, apply: Callable[[Values, Values], Values], a: Values, b: Values) -> Values:
         return apply(a, b)
 
-    def choose(self, mask: Array, then: Callable[[], Array], otherwise: Callable[[], Array]) -> Array:
+    def choose(self, mask: Values, then: Callable[[], Values], otherwise: Callable[[], Values]) -> Values:
         chosen = np.count_nonzero(mask)
         return (
             otherwise()
@@ -65,28 +65,28 @@ class Frame:
 class DeviceFrame(Frame):
     """One evaluation on a device. Its checks are gathered, and read by the host once."""
 
-    def __init__(self, read: Callable[[int], Array], xp: Any, device: Any) -> None:
+    def __init__(self, read: Callable[[int], Values], xp: Any, device: Any) -> None:
         super().__init__(read, xp)
         self._device = device
-        self._checks: list[Array] = []
+        self._checks: list[Any] = []
 
-    def number(self, value: float) -> Array:
+    def number(self, value: float) -> Values:
         return self.xp.full((), value, dtype=self.xp.float64, device=self._device)
 
-    def require_nonnegative(self, x: Array) -> None:
+    def require_nonnegative(self, x: Values) -> None:
         self._checks.append(x.min() >= 0)
 
-    def require(self, mask: Array) -> None:
+    def require(self, mask: Values) -> None:
         self._checks.append(mask.all())
 
-    def product(self, apply: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    def product(self, apply: Callable[[Values, Values], Values], a: Values, b: Values) -> Values:
         result = apply(a, b)
         least = a if apply is operator.truediv or isinstance(b, float) else self.xp.minimum(a, b)
         # Out of the normal range, only the product of a zero is within its counted roundings.
         self.require((result.clip(_LEAST, _GREATEST) == result) | ((least == 0) & (result == 0)))
         return result
 
-    def choose(self, mask: Array, then: Callable[[], Array], otherwise: Callable[[], Array]) -> Array:
+    def choose(self, mask: Values, then: Callable[[], Values], otherwise: Callable[[], Values]) -> Values:
         return self.xp.where(mask, then(), otherwise())
 
     def finish(self) -> None:
@@ -97,7 +97,7 @@ class DeviceFrame(Frame):
 class End(NamedTuple):
     """One end of a value's interval, to within so many roundings."""
 
-    of: Callable[[Frame], Array]
+    of: Callable[[Frame], Values]
     roundings: int = 0
     signed: bool = False
     """It may be negative. It then has no roundings to count."""
@@ -132,7 +132,7 @@ class Compiled:
         ]
         self._bound = None if bound is None else self._outer(bound, True)
 
-    def run(self, frame: Frame) -> Array | None:
+    def run(self, frame: Frame) -> Values | None:
         """At least the bound, if the side conditions hold everywhere."""
         try:
             with np.errstate(all="raise"):
@@ -146,10 +146,10 @@ class Compiled:
         frame.finish()
         return bound
 
-    def _kept(self, compute: Callable[[Frame], Array]) -> Callable[[Frame], Array]:
+    def _kept(self, compute: Callable[[Frame], Values]) -> Callable[[Frame], Values]:
         key = self._count = self._count + 1
 
-        def kept(frame: Frame) -> Array:
+        def kept(frame: Frame) -> Values:
             if key not in frame.values:
                 frame.values[key] = compute(frame)
             return frame.values[key]
@@ -165,7 +165,7 @@ class Compiled:
             self._ends[key] = found._replace(of=self._kept(found.of))
         return self._ends[key]
 
-    def _outer(self, place: int, upper: bool) -> Callable[[Frame], Array]:
+    def _outer(self, place: int, upper: bool) -> Callable[[Frame], Values]:
         return _moved_out(self._end(place, upper), upper)
 
     def _size(self, place: int, upper: bool) -> End:
@@ -224,7 +224,7 @@ class Compiled:
             return base if count else End(lambda frame: frame.number(1.0))
         half = self._power(base, count // 2)
 
-        def of(frame: Frame) -> Array:
+        def of(frame: Frame) -> Values:
             square = frame.product(operator.mul, root := half.of(frame), root)
             return frame.product(operator.mul, square, base.of(frame)) if count % 2 else square
 
@@ -242,7 +242,7 @@ class Compiled:
             return added
         first, second = added and _moved_out(added, upper), _moved_out(taken, not upper)
 
-        def of(frame: Frame) -> Array:
+        def of(frame: Frame) -> Values:
             difference = (first(frame) if first else 0.0) - second(frame)
             return difference + abs(difference) * (_STEP if upper else -_STEP)
 
@@ -263,7 +263,7 @@ class Compiled:
                 parts.append((factor, end := self._size(place, upper)))
                 roundings = max(roundings, end.roundings + inexact + (factor != 1))
 
-        def of(frame: Frame) -> Array:
+        def of(frame: Frame) -> Values:
             arrays = [
                 end.of(frame) if factor == 1 else frame.product(operator.mul, end.of(frame), factor)
                 for factor, end in parts
@@ -287,7 +287,7 @@ class Compiled:
         )
         least, most = self._outer(left, False), self._outer(right, True)
 
-        def of(frame: Frame) -> Array:
+        def of(frame: Frame) -> Values:
             surely = above(frame) <= below(frame)
             if not plain:
                 frame.require(surely | (least(frame) > most(frame)))
@@ -298,7 +298,7 @@ class Compiled:
         return End(of, max(a.roundings, b.roundings), a.signed or b.signed)
 
 
-def _moved_out(end: End, upper: bool) -> Callable[[Frame], Array]:
+def _moved_out(end: End, upper: bool) -> Callable[[Frame], Values]:
     if not end.roundings:
         return end.of
     factor = 1 + (end.roundings + 2) * (_STEP if upper else -_STEP)
@@ -311,7 +311,7 @@ def _alike(a: End, b: End, upper: bool) -> tuple[End, End]:
 
 
 def _checked_positive(end: End, lower: End) -> End:
-    def of(frame: Frame) -> Array:
+    def of(frame: Frame) -> Values:
         frame.require(lower.of(frame) > 0)
         return end.of(frame)
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from pybounds.arrays.convert import Values
 from pybounds.errors import Refusal
 from pybounds.proofs.compiled import Compiled, DeviceFrame, Frame, Unsuited
-from pybounds.proofs.intervals import Array, Interval, Intervals
+from pybounds.proofs.intervals import Interval, Intervals
 from pybounds.proofs.scalars import ONE, ZERO, Span, round_down, round_up
 from pybounds.proofs.specialise import Linear, Program
 
@@ -33,17 +34,17 @@ class Rule:
         """Those of `variables` that the theorem has."""
         return {name: value for name, value in variables.items() if name in self.types}
 
-    def bound(self, **variables: Any) -> Array:
+    def bound(self, **variables: Any) -> Values:
         """At least the theorem's bound; infinite wherever a side condition is not sure to hold."""
         return combined_bound([(self, variables)])
 
-    def holds(self, **variables: Any) -> Array:
+    def holds(self, **variables: Any) -> Values:
         """Where the side conditions are sure to hold."""
         with np.errstate(all="ignore"):
             return _Run([(self, variables)], None, bounded=False).conditions()
 
 
-def combined_bound(uses: Sequence[tuple[Rule, Variables]], outer: Rule | None = None) -> Array:
+def combined_bound(uses: Sequence[tuple[Rule, Variables]], outer: Rule | None = None) -> Values:
     """The bound of `outer`, whose variables are the bounds of the last `uses`. They share their work."""
     run = _Run(uses, outer, bounded=True)
     if (quick := run.compiled_bound()) is not None:
@@ -177,7 +178,7 @@ class _Run:
         self._inputs.append(value)
         return str(len(self._inputs) - 1)
 
-    def compiled_bound(self) -> Array | None:
+    def compiled_bound(self) -> Values | None:
         """None where the general arithmetic is needed."""
         plan = self._plan
         if not plan.conditions and isinstance(plan.bound, float):
@@ -185,7 +186,7 @@ class _Run:
         if plan.compiled is None:
             return None
 
-        def read(index: int) -> Array:
+        def read(index: int) -> Values:
             if 0 in (array := self.on.array(self._input(index))).shape:
                 raise Unsuited
             return array
@@ -216,13 +217,14 @@ class _Run:
             self._values.clear()
             return work()
 
-    def conditions(self) -> Array:
+    def conditions(self) -> Values:
         return self._restarting(self._conditions)
 
-    def _conditions(self) -> Array:
+    def _conditions(self) -> Values:
         if self._plan.conditions is None:
             return False
-        on, holds = self.on, True
+        on = self.on
+        holds: Values = True
         for relation, first, second in self._plan.conditions:
             left, right = self._value(first), self._value(second)
             above, below = on.upper(left), on.lower(right)
@@ -235,7 +237,7 @@ class _Run:
                 holds = sure & holds
         return holds
 
-    def bound(self) -> Array:
+    def bound(self) -> Values:
         place = self._plan.bound
         if isinstance(place, float):
             return place

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-Array = Any
+from pybounds.arrays.convert import Values
 
 _STEP = sys.float_info.epsilon
 _LEAST, _GREATEST = sys.float_info.min, sys.float_info.max
@@ -26,8 +26,8 @@ _FAR_LARGER, _NARROW = 64, 2**10
 class Interval:
     """Holds a value, once its ends are moved out by `roundings` relative steps of float64."""
 
-    low: Array
-    high: Array
+    low: Values
+    high: Values
     roundings: int = 0
     whole: bool = False
     """A count. Arithmetic on counts is exact."""
@@ -58,7 +58,7 @@ class Intervals:
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp, self.device = xp, device
 
-    def array(self, value: Any) -> Array:
+    def array(self, value: Any) -> Values:
         return self.xp.asarray(value, dtype=self.xp.float64, device=self.device)
 
     def exactly(self, value: Any, *, whole: bool = False) -> Interval:
@@ -73,22 +73,22 @@ class Intervals:
             return Interval(array, array, 1, known_nonnegative=True)
         return Interval(self.array(low), self.array(high))
 
-    def upper(self, x: Interval) -> Array:
+    def upper(self, x: Interval) -> Values:
         return x.high * (1 + (x.roundings + 2) * _STEP) if x.roundings else x.high
 
-    def lower(self, x: Interval) -> Array:
+    def lower(self, x: Interval) -> Values:
         return x.low * (1 - (x.roundings + 2) * _STEP) if x.roundings else x.low
 
-    def settled(self, x: Interval) -> Interval:
+    def widened(self, x: Interval) -> Interval:
         return Interval(self.lower(x), self.upper(x), known_nonnegative=True) if x.roundings else x
 
-    def _outward(self, low: Array, high: Array) -> Interval:
+    def _outward(self, low: Values, high: Values) -> Interval:
         xp = self.xp
         low = xp.minimum(xp.minimum(low * (1 + _STEP), low * (1 - _STEP)), self.array(_GREATEST))
         high = xp.maximum(xp.maximum(high * (1 + _STEP), high * (1 - _STEP)), self.array(-_GREATEST))
         return Interval(low, high)
 
-    def _counted(self, apply: Callable[..., Array], a: Interval, b: Interval, count: int) -> Interval | None:
+    def _counted(self, apply: Callable[..., Values], a: Interval, b: Interval, count: int) -> Interval | None:
         """The quick way. Only NumPy says when a result left the normal range, where counting fails."""
         if self.xp is not np or count > _MOST_ROUNDINGS or not (a.nonnegative and b.nonnegative):
             return None
@@ -107,9 +107,9 @@ class Intervals:
             return None
         return Interval(low, high, count, known_nonnegative=True)
 
-    def _corners(self, apply: Callable[..., Array], a: Interval, b: Interval) -> Interval:
+    def _corners(self, apply: Callable[..., Values], a: Interval, b: Interval) -> Interval:
         """A product or quotient of any signs and sizes. Exact zeros stay zeros."""
-        xp, a, b = self.xp, self.settled(a), self.settled(b)
+        xp, a, b = self.xp, self.widened(a), self.widened(b)
         if apply is operator.mul and a.nonnegative and b.nonnegative and not (a.point and b.point):
             pairs = [(a.low, b.low), (a.high, b.high)]
         else:
@@ -164,10 +164,10 @@ class Intervals:
         low = xp.maximum(xp.maximum(x.low, -x.high), self.array(0.0))
         return Interval(low, xp.maximum(-x.low, x.high), known_nonnegative=True)
 
-    def _pick(self, choose: Callable[..., Array], a: Interval, b: Interval) -> Interval:
+    def _pick(self, choose: Callable[..., Values], a: Interval, b: Interval) -> Interval:
         signless = a.known_nonnegative and b.known_nonnegative
         if (a.roundings or b.roundings) and not (signless := a.nonnegative and b.nonnegative):
-            a, b = self.settled(a), self.settled(b)
+            a, b = self.widened(a), self.widened(b)
         high = choose(a.high, b.high)
         low = high if a.point and b.point else choose(a.low, b.low)
         return Interval(low, high, max(a.roundings, b.roundings), a.whole and b.whole, signless)
@@ -178,7 +178,7 @@ class Intervals:
     def min(self, a: Interval, b: Interval) -> Interval:
         return self._pick(self.xp.minimum, a, b)
 
-    def where(self, mask: Array, a: Interval, b: Interval) -> Interval:
+    def where(self, mask: Values, a: Interval, b: Interval) -> Interval:
         return self._pick(lambda x, y: self.xp.where(mask, x, y), a, b)
 
     def if_le(

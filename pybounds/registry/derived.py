@@ -42,7 +42,8 @@ def derived_absolute(setup: Setup) -> float | None:
         last = evaluation.steps[-1]
         store = last.rounder(format)
         rule = evaluation.rule("PyBounds.cast_error")
-        worst = max(worst, rule.bound(u=store.u, eta=store.eta, inexact=1, magnitude=size, x_error=budget))
+        stored = rule.bound(u=store.u, eta=store.eta, inexact=1, magnitude=size, x_error=budget)
+        worst = max(worst, float(stored))
     return worst if math.isfinite(worst) else None
 
 

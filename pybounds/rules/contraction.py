@@ -145,6 +145,6 @@ def _exact_or_unknown(found: Measured, rule: str, width: int) -> Enclosure:
     return specials.apply(step, enclosure) if specials else enclosure
 
 
-def _whole(found: Measured) -> Array:
+def _whole(found: Measured) -> Array | None:
     """An integer accumulator has no exponent to make use of a coarser quantum."""
     return None if found.totals.quantum is None else found.totals.quantum.clip(None, 1.0)

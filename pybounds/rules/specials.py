@@ -6,12 +6,12 @@ from operator import and_, or_
 
 from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.rounding import round_to
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 
 
-def choose(step: Step, mask: Array, chosen: Array, otherwise: Array) -> Array:
+def choose(step: Step, mask: Array, chosen: Values, otherwise: Values) -> Array:
     """`where` in float64, whichever of its arguments are plain numbers."""
     if isinstance(mask, bool):
         return chosen if mask else otherwise
@@ -32,7 +32,7 @@ def not_finite(step: Step, *operands: Enclosure) -> Array:
 
 
 def exactly(
-    step: Step, found: Enclosure, where: Array, value: Array | None = None, *, sure: Array = True
+    step: Step, found: Enclosure, where: Array, value: Values | None = None, *, sure: Values = True
 ) -> Enclosure:
     """`where` no rounding is involved, the kernel must hold just `value`, by default that of `found`.
 
@@ -46,12 +46,12 @@ def exactly(
     )
 
 
-def unknown(step: Step, found: Enclosure, where: Array, value: Array | None = None) -> Enclosure:
+def unknown(step: Step, found: Enclosure, where: Values, value: Values | None = None) -> Enclosure:
     """`where` the kernel may hold anything. Reports show `value` there."""
     return exactly(step, found, where, value, sure=False)
 
 
-def may_overflow(step: Step, found: Enclosure, where: Array | None) -> Enclosure:
+def may_overflow(step: Step, found: Enclosure, where: Values | None) -> Enclosure:
     """`where` the kernel may hold any NaN or infinity instead."""
     if not anywhere(step, where):
         return found

@@ -143,11 +143,12 @@ def operand_format(arithmetic: Resolved, own: Format | None) -> Format | None:
     return own if cut is None or (own and cut.holds(own)) else cut
 
 
-def capped(x: Array, limit: float | None) -> Array:
+def capped(x: Any, limit: float | None) -> Array:
     """A number or an array, held to `limit` if there is one."""
     if limit is None:
         return x
-    return x.clip(None, limit) if hasattr(x, "clip") else min(x, limit)
+    held: Any = x.clip(None, limit) if hasattr(x, "clip") else min(x, limit)
+    return held
 
 
 def _summation(

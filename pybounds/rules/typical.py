@@ -12,7 +12,7 @@ import numpy as np
 
 from pybounds.arithmetic.formats import Format
 from pybounds.arithmetic.rounding import Direction, binade, round_to, ulp
-from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.convert import Array, Values, to_numpy
 from pybounds.graph.step import Step
 from pybounds.rules.summation import Summation
 from pybounds.rules.sums.operand import Operand
@@ -26,7 +26,7 @@ _SAMPLED_TERMS, _FEWEST_SUMS, _PER_FEATURE = 2**18, 16, 4
 _DIRECTIONS: tuple[Direction, ...] = "nearest", "toward_zero"
 
 
-def sum_error(terms: Array, summation: Summation, lead: Array = 0.0) -> Array:
+def sum_error(terms: Array, summation: Summation, lead: Values = 0.0) -> Array:
     """For each row of NumPy `terms`, the error of the least accurate of the usual orders.
 
     `lead` is the size by which a matrix unit may align a block, where that exceeds the running sum.
@@ -59,7 +59,7 @@ def additions(step: Step, *rows: Array) -> int:
     return 1 + math.ceil(min(most / float(summation.acc.u), rows[0].shape[-1]))
 
 
-def share(step: Step, count: Array, *rows: Array) -> Array:
+def share(step: Step, count: Array, *rows: Array) -> Values:
     """That count over the `count` of a bound. A rounding to a narrower format is no matter of counts."""
     if step.arithmetic.intermediates or step.arithmetic.partials:
         return 1.0

@@ -49,7 +49,8 @@ class Guarded(Argument):
         self._adopt(host if device is None else to_torch(host, device))
 
     def _adopt(self, flat: Any) -> None:
-        self._host: Array
+        self._host: Array | None
+
         self._flat, shape, whole = flat, self._array.shape, self._whole
         if isinstance(flat, np.ndarray):
             self.given, self._host = whole.view(flat, shape), flat

@@ -10,7 +10,7 @@ from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import binade, representable
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
@@ -24,7 +24,7 @@ def _kept(step: Step, rounder: Rounder, value: Array) -> Array:
     return representable(value, rounder.format, step.xp) & ((abs(value) >= least) | (value == 0))
 
 
-def _short(step: Step, dtype: str | None, value: Array) -> Array:
+def _short(step: Step, dtype: str | None, value: Array) -> Values:
     """Where an operand is a float32 value, so that float64 multiplies two such exactly."""
     single = step.format("float32")
     return dtype in ("float32", "float16", "bfloat16") or representable(value, single, step.xp)
@@ -34,7 +34,7 @@ def _errs_everywhere(*operands: Enclosure) -> bool:
     return any((x.budget if isinstance(x.budget, float) else float(x.budget.min())) > 0 for x in operands)
 
 
-def _flag(step: Step, exact: Array) -> Array:
+def _flag(step: Step, exact: Array) -> Values:
     """The variable `inexact`."""
     if not step.xp.any(exact):
         return 1
@@ -60,7 +60,8 @@ def enclose_sum(step: Step, tile: Tile, *, subtracts: bool = False) -> Enclosure
     x, y = read_operands(step, tile)
     first, second = x.value, -y.value if subtracts else y.value
     value, rounder = first + second, step.rounder()
-    inexact = 1
+    inexact: Values = 1
+
     if not _errs_everywhere(x, y):
         # Taking the larger operand from a rounded sum is exact, so this test misses no rounding.
         unrounded = (value - first == second) & (value - second == first)
@@ -106,7 +107,7 @@ def product(step: Step, x: Enclosure, y: Enclosure, dtypes: Sequence[str | None]
     if not _errs_everywhere(x, y):
         short = _short(step, dtypes[0], x.value) & _short(step, dtypes[1], y.value)
         exact = exact | (_kept(step, rounder, value) & short)
-    sizes = {"x_magnitude": abs(x.value), "y_magnitude": abs(y.value)}
+    sizes: dict[str, Any] = {"x_magnitude": abs(x.value), "y_magnitude": abs(y.value)}
     found = Enclosure(
         value, _budget(step, "PyBounds.multiply_error", x, y, inexact=_flag(step, exact), **sizes)
     )

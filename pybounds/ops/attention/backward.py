@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.outward import upper_sum
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
@@ -62,11 +62,12 @@ def enclose_correction(step: Step, tile: Tile) -> Enclosure:
     grad = read(step, _GRAD, step.input(_GRAD, (*tile, slice(0, columns))), kernel.sums)
     held, weights = out.without_overflow(xp).magnitude.upper, sizes(grad, xp)
 
-    def weighted(x: Array, by: Array = weights) -> Array:
+    def weighted(x: Values, by: Array = weights) -> Array:
         return upper(step, xp.sum(by * x, axis=-1, keepdims=True), columns)
 
     value = xp.sum(grad.value * out.value, axis=-1, keepdims=True)
-    magnitude, grad_sum, carried = weighted(held), weighted(1.0), 0.0
+    magnitude, grad_sum = weighted(held), weighted(1.0)
+    carried: Values = 0.0
     if rows is not None:
         relative, absolute = Summation.of(step.checker).unchecked_error(step, columns + 1)
         value_error = step.rule("PyBounds.dot_input_error").bound(
@@ -101,7 +102,7 @@ def enclose_correction(step: Step, tile: Tile) -> Enclosure:
 
 def _sum_error(
     step: Step,
-    carried: Array,
+    carried: Values,
     saved: Rounder,
     magnitude: Array,
     grad_sum: Array,

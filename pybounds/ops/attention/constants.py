@@ -91,7 +91,7 @@ def _constants(step: Step, machine: Machine) -> Constants:
         least_operand=max((f.min_normal for f in operands), default=0.0) if products.unit else 0.0,
         least_value=values.min_normal if values and sums.unit else 0.0,
         exp=worse(exp, Accuracy(0.0, plain.slope, plain.absolute)),
-        polynomial=own.relative if own.relative > exp.relative else 0.0,
+        polynomial=float(own.relative) if own.relative > exp.relative else 0.0,
         division=worse(library("division", inner=True), library("reciprocal", inner=True)),
         log=in_either_base(machine, "log"),
         tanh=lambda limit: library("tanh", limit=limit),

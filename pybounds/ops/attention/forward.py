@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
@@ -67,14 +68,15 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
     sizes = {"magnitude": magnitude + own, "size": size + own, "value_sum": value_sum}
     carried, rest = facts["error"] / total + own if "error" in facts else 0, _rest(step, checker, total)
     lead = 0 if isinstance(rest, int) else (facts["lead"] / total - own).clip(0, None)
-    measures = sizes | {"lead": lead, "rest": rest, "value_error": carried}
+    measures: dict[str, Any] = sizes | {"lead": lead, "rest": rest, "value_error": carried}
     budget = step.total(kernel.output_error(**measures), own)
     if step.typical:
         budget = xp.minimum(budget, _typical_error(step, facts, **measures))
 
     overflow = hidden_hazards(step, heads, rows, values=True)
     limit = constants(step).sums.max_finite
-    if not xp.all(step.array(kernel.peak(max(greatest, step.node.inputs[K].shape[-2]))) <= limit):
+    largest_sum = max(greatest, step.node.inputs[K].shape[-2])
+    if not xp.all(step.array(kernel.peak(largest_sum)) <= limit):
         large = ~(kernel.peak(xp.maximum(value_sum, facts["keys"])) <= limit)
         overflow = large if overflow is None else overflow | large
     variables = sizes | {
@@ -94,14 +96,14 @@ def _typical_error(step: Step, facts: Facts, **sizes: Array) -> Array:
     return (shorter.output_error(**sizes) + summed) * xp.where(left < 1, left, 1.0)
 
 
-def _reference_error(checker: Rows, magnitude: Array, value_sum: Array) -> Array:
+def _reference_error(checker: Rows, magnitude: Values, value_sum: Values) -> Array:
     """That of the reference, in the mean of any column of at most this magnitude."""
     return checker.output_error(
         magnitude=magnitude, size=magnitude, lead=0, rest=1, value_sum=value_sum, value_error=0
     )
 
 
-def _rest(step: Step, checker: Rows, total: Array) -> Array:
+def _rest(step: Step, checker: Rows, total: Array) -> Values:
     """At least the probability of all but the heaviest key. It is of use only where that key has half."""
     return 1 - 1 / total + _reference_error(checker, 1, 1) if step.xp.any(total < 2) else 1
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pybounds.arithmetic.limits import LAG_BINADES
 from pybounds.arithmetic.outward import Outward
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.step import Step
 from pybounds.ops.attention.constants import Constants
 from pybounds.ops.attention.scores import Facts, K, Q
@@ -57,7 +57,12 @@ class Rows:
         self.facts = _shared(step, kernel, sizes)
         self.top_size = self.facts["top_size"]
         acc = kernel.sums.acc
-        self._common = {"u": acc.u, "eta": acc.eta, "inner_u": kernel.inner_u, "binades": LAG_BINADES.value}
+        self._common: dict[str, Any] = {
+            "u": acc.u,
+            "eta": acc.eta,
+            "inner_u": kernel.inner_u,
+            "binades": LAG_BINADES.value,
+        }
         self._common |= {name: self._bound(name) for name in ("lag", "boost")}
         self._exp = {name: getattr(kernel.exp, name) for name in ("relative", "slope", "absolute")}
 
@@ -65,7 +70,7 @@ class Rows:
         rule = self.step.rule(f"PyBounds.attention_{name}")
         return rule.bound(**rule.taken(self._common | variables))
 
-    def _upper(self, name: str) -> Array:
+    def _upper(self, name: str) -> Values:
         terms = 2 * self.step.node.inputs[Q].shape[-1]
         return upper(self.step, self.facts[name], terms) if name in self.facts else 0
 
@@ -176,7 +181,7 @@ class Rows:
             "least_value": kernel.least_value,
         }
 
-    def _logarithm(self, size: Array, carried: Array, inner_u: Any = 0) -> Array:
+    def _logarithm(self, size: Array, carried: Values, inner_u: Any = 0) -> Array:
         kernel = self.kernel
         return self._bound(
             "logarithm",
@@ -190,7 +195,7 @@ class Rows:
         )
 
     @cached_property
-    def _early(self) -> Array:
+    def _early(self) -> Values:
         """The error of merging splits by their log-sum-exps, the sum of which is itself a log-sum-exp."""
         if self.kernel.machine.is_checker:
             return 0
@@ -256,10 +261,10 @@ class Rows:
         """`values` are `net`, `magnitude`, `size`, `value_sum`, `grad_sum` and `value_error`."""
         return self._bound("correction", **self._finishing, **values)
 
-    def peak(self, value_sum: Array) -> Array:
+    def peak(self, value_sum: Values) -> Array:
         """The greatest sum that the kernel may hold."""
         return self._bound("peak", value_sum=value_sum, **self._sums)
 
-    def probability_error(self, probability: Array, lse_error: Array) -> Array:
+    def probability_error(self, probability: Array, lse_error: Values) -> Array:
         scores = self.scores | {"score_error": self.step.total(self.scores["score_error"], lse_error)}
         return self._bound("probability", probability=probability, **self.weights(1, scores))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.passes import stored_dtype
 from pybounds.graph.step import Step
@@ -18,7 +18,7 @@ from pybounds.rules.sums.operand import Operand, read_factor
 Q, K, V, MASK = range(4)
 """The places of a node's inputs."""
 
-Facts = dict[str, Array]
+Facts = dict[str, Values]
 """Arrays with one row for each query."""
 
 _NEGLIGIBLE = 2.0**-12
@@ -148,8 +148,8 @@ class Scores:
         return places <= own if far else (places <= own) & (places > own - window)
 
     def _masked(
-        self, scores: Array, seen: Array, rows: slice, keys: slice, facts: Facts
-    ) -> tuple[Array, Array]:
+        self, scores: Array, seen: Array | None, rows: slice, keys: slice, facts: Facts
+    ) -> tuple[Array, Array | None]:
         step, xp = self.step, self.xp
         mask = step.operand(MASK, (*self.heads, rows, keys))
         value = xp.reshape(mask.value, (1,) * (2 - mask.value.ndim) + tuple(mask.value.shape))

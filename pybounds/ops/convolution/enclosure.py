@@ -69,7 +69,7 @@ class _Lowering:
         if len(groups) == 1 or own == slice(0, each):
             return found
         kept = [group * each + at for group in range(len(groups)) for at in range(own.stop - own.start)]
-        return found.map(lambda x: x[(*[slice(None)] * axis, kept)], self.xp)
+        return found.map(lambda x: x[tiles.along(axis, kept)], self.xp)
 
     def images(self, index: int, batch: slice, groups: range, own: slice, places: Tile) -> Enclosure:
         if self.geometry.batch:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import upper_sum
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
@@ -55,7 +55,7 @@ def enclose_rms_norm(step: Step, tile: Tile) -> Enclosure:
     x, weight = operands = read_operands(step, tile)
     found = about_zero(step, x)
     product, scale = x.value * weight.value, found.scale(step)
-    carried: Array = 0.0
+    carried: Values = 0.0
     if not (x.exact and weight.exact):
         sizes = {"x_magnitude": abs(x.value), "y_magnitude": abs(weight.value)}
         carried = step.rule("PyBounds.product_carry").bound(x_error=x.budget, y_error=weight.budget, **sizes)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
@@ -23,7 +23,7 @@ Variables = Callable[[Machine], dict[str, Any]]
 class Statistics:
     centred: Array
     """The row less its mean, or the row itself."""
-    mean: Array
+    mean: Values
     total: Array
     """The checker's sum of squares."""
     peak: Array
@@ -32,7 +32,7 @@ class Statistics:
     """Those of the theorems that concern the whole row."""
     overflow: Array
     """Where the kernel's statistics may overflow, after which it can give any number."""
-    mean_error: Callable[[Machine], Array] = lambda machine: 0.0
+    mean_error: Callable[[Machine], Values] = lambda machine: 0.0
     sizes: Array | None = None
     """At least each element's distance from the exact mean, where one was subtracted."""
 
@@ -53,7 +53,7 @@ def bound(step: Step, name: str, variables: dict[str, Any]) -> Array:
     return rule.bound(**rule.taken(variables))
 
 
-def _moved(step: Step, sizes: Array, x: Enclosure) -> dict[str, Array]:
+def _moved(step: Step, sizes: Values, x: Enclosure) -> dict[str, Values]:
     """What the errors in a row add up to: alone, times `sizes`, and squared."""
     if x.exact:
         return {"moved": 0, "first": 0, "second": 0}

@@ -41,9 +41,11 @@ def sums_on(step: Step, machine: Machine, *, inner: bool = True) -> Sums:
     def build() -> Sums:
         division, units = accuracy(machine, "division"), expansion_units(machine, inner=inner)
         if not machine.is_checker:
-            units["floor"] = max(units["floor"], Fraction(division.absolute) / Fraction(division.relative))
+            units["floor"] = max(
+                units["floor"], Fraction(float(division.absolute)) / Fraction(float(division.relative))
+            )
         roots = ("sqrt",) if machine.is_checker else ("sqrt", "rsqrt")
-        root = max(accuracy(machine, name).relative for name in roots)
+        root = max(float(accuracy(machine, name).relative) for name in roots)
         return Sums(step, Summation.of(machine), units | {"division": division.relative}, root)
 
     return machine.once(("norm sums", inner), build)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pybounds.arithmetic.outward import Outward
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, describe, node
@@ -191,7 +191,7 @@ def enclose_scaled(step: Step, tile: Tile) -> Enclosure:
 
 
 def _scaled_afterwards(
-    step: Step, sums: Measured, scaled: Measured, outer: Summation, has_bias: Array, reach: Array
+    step: Step, sums: Measured, scaled: Measured, outer: Summation, has_bias: Values, reach: Array
 ) -> Array:
     length = sums.totals.length
     block = min(step.params["block"] or length, length)

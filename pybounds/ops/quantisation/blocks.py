@@ -1,12 +1,14 @@
 """What the layouts of block formats share. Each element is `scale * group * code - offset * minimum`."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 
 with np.errstate(invalid="ignore"):
     HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
@@ -18,9 +20,9 @@ class Fields:
 
     scale: Array
     code: Array
-    group: Array = 1
-    offset: Array = 0.0
-    minimum: Array = 0
+    group: Values = 1
+    offset: Values = 0.0
+    minimum: Values = 0
 
 
 class Bytes:
@@ -38,12 +40,12 @@ class Bytes:
     def words(self, start: int, count: int, size: int) -> Array:
         """`[blocks, count, 1]`: little-endian integers of `size` bytes."""
         parts = self.field(start, count * size, count, size)
-        return sum(parts[..., at : at + 1] << 8 * at for at in range(size))
+        return reduce(operator.add, (parts[..., at : at + 1] << 8 * at for at in range(size)))
 
     def half(self, start: int) -> Array:
         return self.look_up(HALVES, self.words(start, 1, 2))
 
-    def look_up(self, table: Any, indices: Array) -> Array:
+    def look_up(self, table: Any, indices: Values) -> Array:
         return self._array(table)[indices]
 
     def split(self, packed: Array, width: int, count: int | None = None) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import representable
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, node
@@ -62,7 +62,7 @@ def _exact_products(step: Step, fields: Fields, layout: BlockFormat) -> Array:
     return step.rule("PyBounds.dequantize").bound(**scale, limit=layout.limit, capacity=capacity, eta=eta)
 
 
-def _last_rounding(step: Step, value: Array) -> Array:
+def _last_rounding(step: Step, value: Array) -> Values:
     """What the subtraction of an offset adds, unless that rounding is the store."""
     rounder = step.rounder(narrow_format(step.kernel))
     if step.params.get("stored") == rounder.format.name:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pybounds.arithmetic.rounding import round_to, store, ulp
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.arrays.dtypes import is_float
 from pybounds.graph.probing import Probe, Site
 from pybounds.ops.quantisation.layouts import BLOCK_FORMATS
@@ -69,7 +69,7 @@ def quantize_probes(site: Site) -> Iterator[Probe]:
         greatest = min(format.max_finite, 2.0**15)
         exponents = rng.integers(max(format.min_exponent - 2, -24), int(np.log2(greatest)), shape)
         codes = round_to(np.ldexp(full_precision(rng, shape), exponents), format)
-        spacing = ulp(codes, format)
+        spacing: Values = ulp(codes, format)
     else:
         low, high = np.clip(site.node.params["limits"], -(2**15), 2**15)
         codes, spacing, greatest = rng.integers(low, high + 1, shape).astype(np.float64), 1.0, max(-low, high)

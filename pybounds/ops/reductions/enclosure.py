@@ -6,7 +6,7 @@ from typing import Any
 
 from pybounds.arithmetic.accuracy import accuracy, division_errors
 from pybounds.arithmetic.machine import Machine
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph import tiles
 from pybounds.graph.description import Description, describe, read_input
 from pybounds.graph.enclosure import Enclosure
@@ -63,7 +63,8 @@ def enclose_mean(step: Step, tile: Tile) -> Enclosure:
     if count == 0:
         return Enclosure(step.array(math.nan))
     found = measure_sum(step, summation, _stretches(step, tile), step.node.inputs[0].dtype, count)
-    terms, division, exact = found.totals.terms, accuracy(step.kernel, "division"), False
+    terms, division = found.totals.terms, accuracy(step.kernel, "division")
+    exact: Values = False
     correctly_rounded = division.relative < 2 * summation.acc.u
     if count.bit_count() == 1 and correctly_rounded:
         exact = found.exact("PyBounds.mean_exact", relative=0, absolute=0, count=count)

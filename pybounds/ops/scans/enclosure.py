@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from pybounds.arithmetic.outward import Outward, upper_sum
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure, least_positive
@@ -143,7 +143,7 @@ def folded_products(step: Step, x: Enclosure, fold: Fold) -> _Products:
     return _Products(value, reach, large, zero, nan, infinite, x.exact)
 
 
-def enclose_products(step: Step, found: _Products, multiplications: Array) -> Enclosure:
+def enclose_products(step: Step, found: _Products, multiplications: Values) -> Enclosure:
     kernel, checker = step.kernel.acc, step.checker.acc
     # Factors of one or more cannot underflow, so float64 has their product to well within a factor of 2.
     shared = {"n": multiplications, "large": 2 * found.large}

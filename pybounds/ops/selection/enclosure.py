@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from pybounds.arithmetic.outward import Outward
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
@@ -34,7 +34,7 @@ def enclose_extreme(step: Step, tile: Tile) -> Enclosure:
 def _extreme(step: Step, x: Enclosure, y: Enclosure) -> Enclosure:
     value = getattr(step.xp, step.node.op)(x.value, y.value)
 
-    def gap(operand: Enclosure) -> Array:
+    def gap(operand: Enclosure) -> Values:
         # An exact operand's gap only matters as the winner's, which is zero.
         return (
             0

@@ -17,7 +17,7 @@ from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.limits import MOST_BLOCKS, REVISITS, VANISHED
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
@@ -76,7 +76,7 @@ class Rows:
         self.total = self.sum(self.weights)
         self.spread = self.max(self.gap)
         self.masked: Array | None = None
-        self.count: Array = self.length
+        self.count: Values = self.length
         if not xp.all(self.spread < (2 * VANISHED.value if drops else math.inf)):
             self.masked = logits == -math.inf
             if drops:
@@ -124,7 +124,7 @@ class Rows:
         if most(self.count) <= MOST_BLOCKS.value:
             return MOST_BLOCKS.value
         self.step.assume(MOST_BLOCKS.assumption)
-        logits = self._as_rows(self.x.value)
+        logits: Any = self._as_rows(self.x.value)
         running = np.maximum.accumulate(logits, axis=1) if xp is np else logits.cummax(1).values
         rises = most(xp.count_nonzero(running[:, 1:] > running[:, :-1], axis=1)) | 63
         return MOST_BLOCKS.value + (1 << rises.bit_length())
@@ -132,7 +132,7 @@ class Rows:
     @cached_property
     def _shared(self) -> Variables | None:
         """Plain numbers that bound every row. Powers of two let tiles share a folded formula."""
-        largest = max(float(abs(self.top).max()), Outward.rounded(float(self.spread.max())).upper)
+        largest = max(float(abs(self.top).max()), float(Outward.rounded(self.spread.max()).upper))
         if largest > _FARTHEST_SHARED:
             return None
         size_limit = 2 ** math.ceil(largest).bit_length()

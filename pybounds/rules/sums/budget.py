@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from pybounds.arithmetic.outward import upper_sum
-from pybounds.arrays.convert import Array
-from pybounds.graph.enclosure import Enclosure
+from pybounds.arrays.convert import Array, Values
+from pybounds.graph.enclosure import Enclosure, is_plain_zero
 from pybounds.graph.step import Step
 from pybounds.proofs.evaluate import BoundOf, Rule, combined_bound
 from pybounds.rules.specials import not_finite, unknown
@@ -32,7 +32,7 @@ class Measured:
     def magnitude(self) -> Array:
         return self.upper(self.totals.magnitude, single=self.totals.single)
 
-    def upper(self, total: Array | None, *, single: bool = False) -> Array:
+    def upper(self, total: Array | None, *, single: bool = False) -> Values:
         """At least the true sum of magnitudes, from the one that the checker computed."""
         if total is None:
             return 0
@@ -46,7 +46,7 @@ class Measured:
         terms = self.totals.terms
         return bool((terms if isinstance(terms, int) else terms.min()) > 0)
 
-    def _upper_rule(self, total: Array, single: bool) -> tuple[Rule, dict[str, Any]]:
+    def _upper_rule(self, total: Values, single: bool) -> tuple[Rule, dict[str, Any]]:
         step, length = self.step, self.totals.length + 1
         checker = Summation(step.format("float32").rounder(flush=True)) if single else self.checker
         relative, absolute = step.once(
@@ -55,7 +55,7 @@ class Measured:
         variables = {"relative": relative, "absolute": absolute, "total": total}
         return step.rule("PyBounds.magnitude_upper"), variables
 
-    def exact(self, rule: str, **variables: Any) -> Array:
+    def exact(self, rule: str, **variables: Any) -> Values:
         """Where the kernel and the reference both give the exact result. A plain False if nowhere."""
         if self.totals.quantum is None:
             return False
@@ -73,15 +73,15 @@ class Measured:
             self.step.rule(rule)
         return found
 
-    def inexact_terms(self, exact: Array) -> Count:
+    def inexact_terms(self, exact: Values) -> Count:
         """The most terms in a sum that may round."""
         if isinstance(exact, bool):
             return 0 if exact else most(self.totals.terms)
         return most(self.step.xp.where(exact, 0.0, self.step.array(self.totals.terms)))
 
     def budget(
-        self, theorem: str, exact: Array, input_error: Callable[[], Array], *, first: int = 1, **known: Any
-    ) -> Array:
+        self, theorem: str, exact: Values, input_error: Callable[[], Array], *, first: int = 1, **known: Any
+    ) -> Values:
         """The bound of `theorem` for the kernel and for the reference, or zero where both are `exact`."""
         self.summation.require_bound(self.step, self.inexact_terms(exact), first=first)
         if exact is True:
@@ -110,7 +110,7 @@ class Measured:
         share = step.array(typical / (relative * self.magnitude + absolute + self.dot_input_error()))
         return budget * step.xp.where(share < 1, share, 1.0)
 
-    def zero_where(self, exact: Array, budget: Array) -> Array:
+    def zero_where(self, exact: Values, budget: Values) -> Values:
         if isinstance(exact, bool):
             return 0.0 if exact else budget
         return self.step.xp.where(exact, 0.0, self.step.array(budget))
@@ -154,9 +154,9 @@ class Measured:
         rule = self.step.rule("PyBounds.dot_any_order")
         return rule.bound(magnitude=self.magnitude, input_error=0, **variables)
 
-    def dot_input_error(self) -> Array:
+    def dot_input_error(self) -> Values:
         totals = self.totals
-        if totals.from_a is None and totals.from_b is None and Enclosure(None, totals.bias_error).exact:
+        if totals.from_a is None and totals.from_b is None and is_plain_zero(totals.bias_error):
             return 0
         return self.step.rule("PyBounds.dot_input_error").bound(
             from_a=self.upper(totals.from_a),
@@ -165,7 +165,7 @@ class Measured:
             reference_error=0,
         )
 
-    def sum_input_error(self) -> Array:
+    def sum_input_error(self) -> Values:
         if self.totals.from_a is None:
             return 0
         rule = self.step.rule("PyBounds.sum_input_error")

@@ -13,7 +13,7 @@ import numpy as np
 
 from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import binade, representable
-from pybounds.arrays.convert import Array, to_numpy
+from pybounds.arrays.convert import Array, Values, to_numpy
 from pybounds.errors import Refusal
 from pybounds.graph import tiles
 from pybounds.graph.step import Step
@@ -53,8 +53,8 @@ class Replay:
                 "together with partials or promote_every. Leave out order, and any order is allowed."
             )
         self.step, self.acc, self.products = step, summation.acc, products
-        self.sums: Array = None
-        self.budgets: Array = None
+        self.sums: Values = None
+        self.budgets: Values = None
 
     @staticmethod
     def if_declared(step: Step, summation: Summation, *, products: bool) -> "Replay | None":
@@ -104,7 +104,7 @@ class Replay:
         relative, absolute = Summation.of(step.checker).unchecked_error(step, 2 * length + 1)
         upper = partial(step.rule("PyBounds.magnitude_upper").bound, relative=relative, absolute=absolute)
 
-        def total(x: Array) -> Array:
+        def total(x: Values) -> Array:
             return np.sum(x if everywhere else x * turns, axis=-1)
 
         term_places, all_reached = total(self._places(terms, sizes, errors, held=not right)), total(reached)

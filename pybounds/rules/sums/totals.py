@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.graph.step import Step
 from pybounds.rules.summation import Count, Summation
 from pybounds.rules.sums import quanta, specials
@@ -34,7 +34,7 @@ class Totals:
     from_a: Array | None = None
     """What the errors of the first factors carry into the sum."""
     from_b: Array | None = None
-    bias_error: Array = 0.0
+    bias_error: Values = 0.0
     specials: "specials.Specials | None" = None
     sample: Sample | None = None
     """Only where the typical error is wanted."""
