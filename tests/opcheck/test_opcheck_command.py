@@ -13,7 +13,7 @@ class Model(torch.nn.Module):
         self.weight = torch.nn.Parameter(torch.ones(width))
 
     def forward(self, x):
-        if torch.compiler.is_exporting():
+        if type(x) is not torch.Tensor:  # It is being traced.
             with open(__file__ + ".traces", "a") as log:
                 log.write("x")
         return x * self.weight
@@ -76,7 +76,8 @@ def test_a_folder_of_candidates_is_graded_in_a_worker_with_one_trace(folder):
     assert (
         "ModelNew" in results["c_empty.py"]["message"] and "SyntaxError" in results["b_syntax.py"]["message"]
     )
-    assert done.returncode == 1 and (folder / "reference.py.traces").read_text() == "x"
+    # The first candidate changes the default dtype, and so needs a trace of its own.
+    assert done.returncode == 1 and (folder / "reference.py.traces").read_text() == "xx"
 
 
 def test_gradients_are_checked_on_request(folder, command):

@@ -112,7 +112,7 @@ def test_the_declared_order_catches_what_any_order_admits():
     report = pb.compare(out, pb.matmul(a, b), order="sequential")
     assert report and "PyBounds.fold_in_order" in report.theorems
     out[3, 5] += 0.05
-    assert pb.compare(out, pb.matmul(a, b))
+    assert pb.compare(out, pb.matmul(a, b), estimate=False)
     assert pb.compare(out, pb.matmul(a, b), order="sequential").verdict == "mismatch"
 
 
