@@ -90,7 +90,7 @@ class Comparison:
         greatest = format.max_finite if format else math.inf
 
         def store_error(size: Array) -> Array:
-            return xp.where(size > greatest, math.inf, self.store.reach(size, xp) + flushed)
+            return xp.where(size > greatest, math.inf, self.store.rounding_error(size, xp) + flushed)
 
         return Screen(self.evaluation, store_error, unit)
 
@@ -168,7 +168,7 @@ class Comparison:
         stride = _RESOLUTION_STRIDE if self.root.size > 2 * tiles.ELEMENTS else 1
         sample = flat.map(lambda array: array[::stride], xp)
         size = abs(sample.value)
-        allowance = sample.budget + self.store.reach(size, xp)
+        allowance = sample.budget + self.store.rounding_error(size, xp)
         sums = float(allowance.sum()), float(size.sum())
         bounded = math.isfinite(sum(sums))
         if not bounded:

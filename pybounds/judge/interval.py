@@ -39,7 +39,7 @@ class Store:
         names += ["PyBounds.store_interval_flush"] * self.flush
         return [*names, "PyBounds.store_interval_overflow"] if self.format else []
 
-    def reach(self, x: Array, xp: Any) -> Array:
+    def rounding_error(self, x: Array, xp: Any) -> Array:
         """How far a value that is stored as `x` can lie from it, away from zero."""
         if self.format is None:
             return xp.full_like(x, 0.5)
@@ -56,7 +56,7 @@ class Elements:
     low: Array
     high: Array
     allowance: Array
-    """The proved bound, and the reach of the store."""
+    """The proved bound, and the rounding of the store."""
     ratio: Array
     """The error over the allowance: above 1 just when the element is outside its interval."""
     status: Array
@@ -104,7 +104,7 @@ def examine(actual: Array, enclosure: Enclosure, store: Store, xp: Any) -> Eleme
     invalid = ~inside & (~xp.isfinite(actual) | ~finite | nothing_finite)
     status[invalid] = Status.INVALID.value
 
-    allowance = budget + store.reach(xp.minimum(abs(actual), abs(exact)), xp)
+    allowance = budget + store.rounding_error(xp.minimum(abs(actual), abs(exact)), xp)
     ratio = abs(actual - exact) / allowance
     # The interval decides; the ratio is made to agree with it at ties and at the format's limits.
     passing = xp.where(xp.isfinite(ratio), ratio.clip(None, 1.0), 0.0)

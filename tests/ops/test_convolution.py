@@ -37,6 +37,7 @@ def test_cudnn_without_its_declaration_gets_it_as_a_hint():
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.stock
 def test_torch_passes_forward_and_backward(name):
     for seed in range(18 if name == "conv2d" else 6):
         dtype = torch.float64 if seed % 3 == 2 else torch.float32
@@ -45,6 +46,7 @@ def test_torch_passes_forward_and_backward(name):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.stock
 def test_torch_passes_in_16_bits_with_the_documented_declarations(dtype):
     for seed in range(8):
         name = KINDS[seed // 6 * 2]
