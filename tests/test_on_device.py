@@ -40,7 +40,10 @@ def test_every_op_forward_and_backward_is_enclosed_as_on_the_host(name, setting)
     with device():
         on_device = enclosures(lambda array: to_torch(array).cuda())
     for (value, budget), (host_value, host_budget) in zip(on_device, on_host, strict=True):
-        np.testing.assert_allclose(budget, host_budget, rtol=0.5, atol=1e-300)
+        # Where the kernel does not round, a scan's budget is float64's own error, which its order sets.
+        np.testing.assert_allclose(
+            budget, host_budget, rtol=0.5, atol=1e-12 if name == "recurrence" else 1e-300
+        )
         known = np.isfinite(budget)
         np.testing.assert_allclose(value[known], host_value[known], rtol=1e-9, atol=1e-12)
 

@@ -8,6 +8,8 @@ import torch
 
 import pybounds as pb
 from pybounds.judge.cases import read_case
+from pybounds.probes.replay import as_stimulus
+from pybounds.registry.checking import check_entry
 
 SHAPES = [(6, 40), (40, 5)]
 NAMED = [("M", "K"), ("K", "N")]
@@ -72,7 +74,7 @@ def test_a_tail_shows_only_at_an_edge():
     sizes = {"M": 3, "N": 2, "K": 32}
     assert pb.probe(whole_tiles, pb.matmul, NAMED, sizes=sizes)
     report = pb.probe(whole_tiles, pb.matmul, NAMED, sizes=sizes, tiles={"K": 16})
-    assert report.verdict == "mismatch" and "K tail" in str(report)
+    assert report.verdict == "mismatch" and "K=1," in str(report)
 
 
 def test_an_empty_output_has_only_its_shape_checked():
@@ -146,11 +148,11 @@ def test_a_fault_is_saved_and_replays(kernel, fixed, inputs, verdict, words, com
     assert read_case(report.case_file).judge().verdict == verdict
     assert command("check", report.case_file).exit_code == 1
 
-    from pybounds.registry import jobs
-
     for name, function, expected in [("faulty", kernel, verdict), ("fixed", fixed, "pass")]:
         pb.kernel(spec=pb.matmul, inputs=inputs, theorems=["PyBounds.dot_any_order"], name=name)(function)
-        assert jobs.case_job(report.case_file, jobs.Options(), pb.kernels()[-1]).run().verdict == expected
+        entry = pb.kernels()[-1]
+        saved = as_stimulus(read_case(report.case_file), entry.setup, name)
+        assert check_entry(entry, only=saved, save=False).verdict == expected
 
 
 def test_an_inout_buffer_and_a_second_output():

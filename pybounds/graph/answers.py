@@ -32,12 +32,7 @@ def with_answers(expected: Any, out: Any) -> Any:
     answers: dict[int, Array] = {}
     for name, root in roots.items():
         given = outputs.get(name)
-        if (
-            given is not None
-            and is_array(given)
-            and given.shape == root.shape
-            and (found := _behind(root, given))
-        ):
+        if given is not None and is_array(given) and (found := _behind(root, given)):
             answers.setdefault(id(found[0]), found[1])
     if not answers:
         return expected
@@ -54,6 +49,7 @@ def with_answers(expected: Any, out: Any) -> Any:
 
 def _behind(root: Description, out: Array) -> tuple[Description, Array] | None:
     """The choice that `root` only rearranges or converts, and `out` in that choice's own layout."""
+    shape = root.shape
     moves: list[Description] = []
     while (
         len(root.inputs) == 1
@@ -64,6 +60,9 @@ def _behind(root: Description, out: Array) -> tuple[Description, Array] | None:
         root = root.inputs[0]
     if not (root.inputs and root.size and root.primitive.answered):
         return None
+    out = to_numpy(out)
+    if out.shape != shape:
+        return None
     moved = describe(np.arange(root.size, dtype=np.float64).reshape(root.shape))
     for move in reversed(moves):
         moved = replace(move, inputs=(moved,), dtype="float64")
@@ -71,5 +70,5 @@ def _behind(root: Description, out: Array) -> tuple[Description, Array] | None:
     with evaluation.running():
         sources = evaluation.enclose().value.astype(np.intp)
     answer = np.empty(root.size)
-    answer[sources] = to_numpy(out).astype(np.float64)
+    answer[sources] = out.astype(np.float64)
     return root, answer.reshape(root.shape)

@@ -82,7 +82,8 @@ def test_a_folder_of_candidates_is_graded_in_a_worker_with_one_trace(folder):
 
 def test_gradients_are_checked_on_request(folder, command):
     words = "opcheck", "reference.py", "right.py", "--jobs", 0
-    assert command(*words).exit_code == 0
+    result = command(*words)
+    assert result.exit_code == 0, result.output
     result = command(*words, "--backward")
     assert result.exit_code == 1 and "grad_fn" in result.output
 

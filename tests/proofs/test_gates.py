@@ -71,14 +71,14 @@ run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const
     result = checkout.run("export")
     assert result.exit_code == 0, result.output
 
-    def recheck_without_the_exporter(project, recheck=Project.recheck):
+    def replay_without_the_exporter(project, replay=Project.replay):
         # Its modules would take most of the time.
         for source in (project.root / "lean/PyBounds/Export").iterdir():
             if source.stem != "Attributes":
                 source.unlink()
-        recheck(project)
+        replay(project)
 
-    monkeypatch.setattr(Project, "recheck", recheck_without_the_exporter)
+    monkeypatch.setattr(Project, "replay", replay_without_the_exporter)
     result = checkout.run("verify")
     assert result.exit_code == 3
     assert "the kernel rejects" in result.output
