@@ -156,7 +156,9 @@ def _settings_restored() -> Iterator[None]:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+        # Importing torch's own test utilities forbids plain assignment to this flag.
+        cudnn: Any = torch.backends.cudnn
+        stack.callback(cudnn.set_flags, _allow_tf32=cudnn.allow_tf32)
         stack.callback(torch.set_flush_denormal, False)
         yield
 

@@ -88,6 +88,15 @@ def test_gradients_are_checked_on_request(folder, command):
     assert result.exit_code == 1 and "grad_fn" in result.output
 
 
+def test_torchs_flags_may_be_frozen_as_its_test_utilities_leave_them(folder, command, monkeypatch):
+    import torch
+
+    monkeypatch.setitem(torch.backends.ContextProp.__set__.__globals__, "flags_frozen", lambda: True)
+    with pytest.raises(RuntimeError, match="not allowed"):
+        torch.backends.cudnn.allow_tf32 = True
+    assert command("opcheck", "reference.py", "right.py", "--jobs", 0).exit_code == 0
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
