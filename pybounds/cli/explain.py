@@ -11,6 +11,9 @@ from pybounds.judge.text import WIDTH
 from pybounds.proofs.catalogue import short, summary
 from pybounds.proofs.store import Proofs, load
 
+_LONGEST_BOUND = 6
+"""In lines. Written out, a longer bound repeats each part that its statement names once."""
+
 
 @click.command()
 @click.argument("name", required=False)
@@ -41,7 +44,8 @@ def explain(name: str | None, latex: bool, as_json: bool, definitions: bool, roo
     if as_json:
         click.echo(json.dumps({"schema": 1, "results": entries}, indent=2))
     else:
-        click.echo("\n\n\n".join(_text(proofs, entry, definitions) for entry in entries))
+        texts = (_text(proofs, entry, definitions=definitions, latex=latex) for entry in entries)
+        click.echo("\n\n\n".join(texts))
 
 
 def _index(proofs: Proofs) -> str:
@@ -55,36 +59,56 @@ def _index(proofs: Proofs) -> str:
     )
 
 
-def _text(proofs: Proofs, entry: dict[str, Any], definitions: bool) -> str:
-    written = entry.get("symbolic", {})
-    variables = entry.get("variables", [])
-    rests_on = entry.get("rests_on", {})
+def _text(proofs: Proofs, entry: dict[str, Any], *, definitions: bool, latex: bool) -> str:
+    from pybounds.proofs.explain import by_file, formulas_of
+
+    written, variables = entry.get("symbolic", {}), entry.get("variables", [])
+    rests_on = list(entry.get("rests_on", {}))
     width = max((len(variable["name"]) for variable in variables), default=0)
+
+    def sources(names: list[str]) -> list[str]:
+        if definitions or "statement" not in entry:
+            return _verbatim(by_file(proofs, names))
+        return _filled(f"{', '.join(map(short, names))}. --definitions shows them." if names else "")
+
+    symbols = {
+        "Bound": _filled(written.get("bound")),
+        "Side conditions": _filled(*written.get("conditions", [])),
+        "Formulas": _filled(*written.get("where", [])),
+    }
+    formulas = []
+    if not latex and len(symbols["Bound"]) > _LONGEST_BOUND:
+        symbols = {"Bound": _filled("As the statement ends. --latex and --json write it out.")}
+        formulas = [name for name in formulas_of(proofs, entry["name"]) if name not in rests_on]
     sections = {
-        "Statement": [entry.get("statement")],
-        "Definition": [entry.get("written") or entry.get("definition")],
-        "Bound": [written.get("bound")],
-        "Side conditions": written.get("conditions", []),
-        "Formulas": written.get("where", []),
-        "Variables": [f"{v['name']:{width}}  {v['type']:5}  {v['meaning']}".rstrip() for v in variables]
-        + entry.get("definitions", []),
-        "Models": [f"{short(model)}: {summary(proofs.models[model])}" for model in entry.get("models", [])],
-        "Rests on": ["\n\n".join(rests_on.values())]
-        if definitions or "statement" not in entry
-        else [", ".join(map(short, rests_on)) + ". --definitions shows them." * bool(rests_on)],
-        "Assumes": entry.get("assumes", []),
-        "Witnesses": entry.get("witnesses", []),
-        "Axioms": [", ".join(entry.get("axioms", []))],
+        "Statement": _verbatim(entry.get("statement")),
+        "Definition": _verbatim(entry.get("written") or entry.get("definition")),
+        **symbols,
+        "Variables": _filled(
+            *(f"{v['name']:{width}}  {v['type']:5}  {v['meaning']}".rstrip() for v in variables),
+            *entry.get("definitions", []),
+        ),
+        "Models": _filled(*(f"{short(m)}: {summary(proofs.models[m])}" for m in entry.get("models", []))),
+        "Assumes": _filled(*entry.get("assumes", [])),
+        "Witnesses": _filled(*entry.get("witnesses", [])),
+        "Axioms": _filled(", ".join(entry.get("axioms", []))),
+        "Rests on": sources(rests_on),
+        "Formulas of the bound": sources(formulas),
     }
     facts = ", ".join(entry[key] for key in ("kind", "error_model", "source") if key in entry)
     doc = (_wrapped(" ".join(paragraph.split())) for paragraph in entry["doc"].split("\n\n"))
     parts = [f"{click.style(entry['name'], bold=True)}\n({facts})\n" + "\n\n".join(doc)]
-    parts += [
-        f"{title}\n" + "\n".join(_wrapped(f"  {line}", hang=4) for line in "\n".join(lines).splitlines())
-        for title, lines in sections.items()
-        if any(lines)
-    ]
+    parts += ["\n".join([title, *lines]) for title, lines in sections.items() if lines]
     return "\n\n".join(part.rstrip() for part in parts)
+
+
+def _verbatim(lean: str | None) -> list[str]:
+    """Lean keeps its own line breaks, which show its structure."""
+    return [f"  {line}".rstrip() for line in (lean or "").splitlines()]
+
+
+def _filled(*texts: str | None) -> list[str]:
+    return [line for text in texts if text for line in _wrapped(f"  {text}", hang=4).splitlines()]
 
 
 def _wrapped(line: str, hang: int = 0) -> str:

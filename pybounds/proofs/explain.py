@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from pybounds.errors import Refusal
@@ -42,8 +43,8 @@ def describe(proofs: Proofs, name: str, *, latex: bool = False) -> dict[str, Any
         written = _as_written(proofs, name)
         return {"name": name, "kind": "model", **model, "source": source_of(model["module"]), **written}
     if name not in proofs.theorems and name not in proofs.formulas:
-        source = source_of(proofs.definitions[name]["module"])
-        return {"name": name, "kind": "definition", "doc": "", "source": source, **_as_written(proofs, name)}
+        file = source_of(proofs.definitions[name]["module"])
+        return {"name": name, "kind": "definition", "doc": "", "source": file, **_as_written(proofs, name)}
 
     def equation(called: str) -> str:
         definition = proofs.formulas[called]
@@ -67,30 +68,50 @@ def describe(proofs: Proofs, name: str, *, latex: bool = False) -> dict[str, Any
 
 
 def _as_written(proofs: Proofs, name: str) -> dict[str, Any]:
-    """The source of `name`, and that of every definition which it rests on, the nearest first."""
-    order = [name] if name in proofs.definitions else []
-    for each in order:
-        # A theorem's formulas are written out already.
-        used = (
-            other
-            for other in proofs.definitions[each]["uses"]
-            if each != name or name not in proofs.theorems or other not in proofs.formulas
-        )
-        order += [other for other in used if other in proofs.definitions and other not in order]
-
-    def source(each: str) -> str:
-        entry = proofs.definitions[each]
-        file, (first, last) = source_of(entry["module"]), entry["lines"]
-        # A user's project reads the library's sources where they are installed.
-        root = (
-            default_root()
-            if entry["module"].startswith("PyBounds.") and not (proofs.root / file).exists()
-            else proofs.root
-        )
-        return "\n".join(_lines(root / file)[first - 1 : last])
-
-    return {"written": source(name) if order else "", "rests_on": {each: source(each) for each in order[1:]}}
+    """The source of `name`, and that of every definition which it rests on."""
+    if name not in proofs.definitions:
+        return {"written": "", "rests_on": {}}
+    used = proofs.definitions[name]["uses"]
+    if name in proofs.theorems:
+        # A theorem's formulas are shown apart, and its models are what a reader starts from.
+        models = proofs.theorems[name]["models"]
+        used = [*models, *(other for other in used if other not in proofs.formulas)]
+    rests_on = [other for other in _reached(proofs, used) if other != name]
+    return {"written": source(proofs, name), "rests_on": {other: source(proofs, other) for other in rests_on}}
 
 
-def _lines(path: Path) -> list[str]:
-    return path.read_text("utf-8").split("\n")
+def formulas_of(proofs: Proofs, theorem: str) -> list[str]:
+    """The formulas that a theorem's statement calls, directly or not."""
+    used = proofs.definitions[theorem]["uses"]
+    return [name for name in _reached(proofs, used) if name in proofs.formulas]
+
+
+def _reached(proofs: Proofs, names: list[str]) -> list[str]:
+    """`names` and all that they use, the nearest first."""
+    order = [name for name in dict.fromkeys(names) if name in proofs.definitions]
+    for name in order:
+        uses = proofs.definitions[name]["uses"]
+        order += [other for other in uses if other in proofs.definitions and other not in order]
+    return order
+
+
+def source(proofs: Proofs, name: str) -> str:
+    """A declaration as it is written, with its docstring."""
+    entry = proofs.definitions[name]
+    file, (first, last) = source_of(entry["module"]), entry["lines"]
+    # A user's project reads the library's sources where they are installed.
+    installed = entry["module"].startswith("PyBounds.") and not (proofs.root / file).exists()
+    path = (default_root() if installed else proofs.root) / file
+    return "\n".join(path.read_text("utf-8").split("\n")[first - 1 : last])
+
+
+def by_file(proofs: Proofs, names: Iterable[str]) -> str:
+    """The sources of `names`, under the name of each file and in its order."""
+    files: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        files[source_of(proofs.definitions[name]["module"])].append(name)
+    parts = []
+    for file, found in files.items():
+        found.sort(key=lambda name: proofs.definitions[name]["lines"])
+        parts.append("\n".join([f"-- {file}", *(source(proofs, name) for name in found)]))
+    return "\n\n".join(parts)

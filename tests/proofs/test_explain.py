@@ -107,3 +107,13 @@ def test_a_model_comes_with_every_definition_that_it_rests_on():
     assert "structure Block" in explain("Block")
     assert "structure QueryRow" in explain("attention_from_inputs", "--definitions")
     assert "policy" in explain("K1b")
+
+
+def test_a_long_bound_is_left_to_its_statement_and_its_formulas_are_shown_as_written():
+    text = explain("attention_from_inputs", "--definitions")
+    assert "Bound\n  As the statement ends." in text
+    rests_on, _, formulas = text.partition("\nRests on\n")[2].partition("\nFormulas of the bound\n")
+    assert rests_on.startswith("  -- lean/PyBounds/Model/")
+    assert "def sumRelative" in rests_on + formulas
+    assert "def outputError" in formulas
+    assert "Bound\n  As the statement ends." not in explain("softmax_any_blocking", "--latex")
