@@ -10,6 +10,12 @@ variable {K : Type} [OField K] {ι : Type} {floor ρ σ x y z : K} {p q : Expans
 @[formula] def expansionCost (relative floor magnitude gain : K) : K :=
   if magnitude ≤ 0 then 0 else relative * magnitude + relative * (1 + relative) * floor * gain
 
+/-- What underflow adds to the error of a polynomial. -/
+@[formula] def underflowCost (relative floor gain : K) : K := relative * (1 + relative) * floor * gain
+
+/-- How large a value can be on the way to a polynomial. -/
+@[formula] def expansionRange (relative floor gain : K) : K := (1 + relative) * gain + underflowCost relative floor gain
+
 /-- A rounding is a step. Its floor is its least normal number, or more if it flushes. -/
 @[witness Perturbs] theorem Perturbs.of_rounds {r : Rounder} (h : r.Rounds x y) (hfloor : r.η ≤ r.u * floor) :
     Perturbs r.u floor x y :=
@@ -109,6 +115,16 @@ theorem cost {magnitude gain : K} (h : Computes floor ρ p y) (low : 0 ≤ floor
   · exact h.exact low high (by grind)
   · exact h.error_le low high hm hg
 
+theorem one_le_gain (h : Computes floor ρ p y) (low : 0 ≤ floor) (high : floor ≤ 1) : 1 ≤ p.gain := (sound low high h).gain
+
+theorem range {gain : K} (h : Computes floor ρ p y) (low : 0 ≤ floor) (high : floor ≤ 1) (more : ρ ≤ σ) (hg : p.gain ≤ gain) :
+    |y| ≤ expansionRange σ floor gain := by
+  have s := sound low high h
+  have := le_trans s.error (cost_mono low s.relative more (le_trans (abs_nonneg _) s.value) (le_trans s.magnitude hg)
+    (by have := s.gain; grind) hg)
+  have := le_trans s.value (le_trans s.magnitude hg); have := abs_le_add y p.value
+  unfold expansionRange underflowCost; grind only
+
 end Computes
 
 namespace Expansion
@@ -192,6 +208,33 @@ theorem computed (a : Tracks p x s e m g) (kernel : Computes floor ρ p y) (low 
 
 end Tracks
 end Expansion
+
+private theorem Holds.part (h : Holds floor ρ p z) (low : 0 ≤ floor) (high : floor ≤ 1) :
+    ∃ σ q, Computes floor σ q z ∧ σ ≤ ρ ∧ q.gain ≤ p.gain := by
+  induction h with
+  | result h => exact ⟨_, _, h, le_refl _, le_refl _⟩
+  | widen _ more within ih => obtain ⟨σ, q, h, cost, gain⟩ := ih; exact ⟨σ, q, h, le_trans cost more, le_trans gain within.2.2⟩
+  | @operand ρ _ p q _ _ _ _ other joined ih =>
+    obtain ⟨σ, part, h, cost, gain⟩ := ih
+    refine ⟨σ, part, h, cost, ?_⟩
+    have one := other.one_le_gain low high; have := h.one_le_gain low high
+    have := mul_le_mul_left one (c := p.gain) (by grind only)
+    simp only [List.mem_cons, List.not_mem_nil, or_false] at joined
+    obtain rfl | rfl | rfl | rfl | rfl | rfl := joined <;>
+      simp only [Expansion.add_def, Expansion.sub_def, Expansion.mul_def] <;> grind only
+
+/-- No value on the way to a polynomial is greater than this, in any arrangement. So none overflows a format that holds it. -/
+theorem Holds.range {gain : K} (h : Holds floor ρ p z) (low : 0 ≤ floor) (high : floor ≤ 1) (hg : p.gain ≤ gain) :
+    |z| ≤ expansionRange ρ floor gain :=
+  have ⟨_, _, part, cost, within⟩ := h.part low high
+  part.range low high cost (le_trans within hg)
+
+/-- On its way to `a * b - c`, a kernel holds the rounded product. -/
+@[witness Holds] theorem holds_product [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (a b c : K) :
+    Holds floor r.u (.of a * .of b - .of c) (r.fl (a * b)) :=
+  .widen (.operand (p := .of a * .of b) (whole := .of a * .of b - .of c)
+    (.result (.round (.multiply (.input a) (.input b)) (.of_rounds (r.rounds_fl _) hfloor))) (.input c)
+    (.tail _ (.tail _ (.head _)))) (by grind only [compound]) ⟨rfl, rfl, le_refl _⟩
 
 /-- A product that is rounded before something is subtracted meets the model. -/
 @[witness Computes] theorem computes_multiply_subtract [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor)

@@ -57,4 +57,12 @@ meets compound to at most `relative`. -/
   | round {ρ σ p y z} : Computes floor ρ p y → Perturbs σ floor y z → Computes floor (compound ρ σ) p z
   | widen {ρ σ p q y} : Computes floor ρ p y → ρ ≤ σ → p.Within q → Computes floor σ q y
 
+/-- `Holds floor relative p z`: on its way to `p`, in some arrangement, a kernel holds `z`. That is the result of a part of
+the arrangement, before or after its rounding. -/
+@[model] inductive Holds (floor : K) : K → Expansion K → K → Prop
+  | result {ρ p z} : Computes floor ρ p z → Holds floor ρ p z
+  | operand {ρ σ p q whole y z} : Holds floor ρ p z → Computes floor σ q y →
+      whole ∈ [p + q, q + p, p - q, q - p, p * q, q * p] → Holds floor ρ whole z
+  | widen {ρ σ p q z} : Holds floor ρ p z → ρ ≤ σ → p.Within q → Holds floor σ q z
+
 end PyBounds
