@@ -20,6 +20,7 @@ from pybounds.errors import Refusal, UsageError
 from pybounds.judge.cases import SUFFIX, write_case
 from pybounds.judge.text import WIDTH
 from pybounds.running.frameworks import Absent, Framework
+from pybounds.running.torch_precision import precision_restored
 
 FORMATS = ("float32", "tf32", "float16", "bfloat16", "e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")
 
@@ -175,9 +176,6 @@ def _torch_product(format: str, a: Any, b: Any) -> Any:
         with suppress(NotImplementedError, RuntimeError, TypeError):
             return torch.mm(a, b, out_dtype=torch.float32)
         return a @ b
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if format == "tf32" else "highest")
-    try:
+    with precision_restored(torch):
+        torch.set_float32_matmul_precision("high" if format == "tf32" else "highest")
         return a @ b
-    finally:
-        torch.set_float32_matmul_precision(before)

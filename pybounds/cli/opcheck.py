@@ -1,5 +1,6 @@
 """`pybounds opcheck`."""
 
+import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import click
 
 from pybounds.arithmetic.declared import Arithmetic
-from pybounds.cli import results
+from pybounds.cli import EXIT_INTERRUPTED, results
 from pybounds.cli.options import arithmetic_options, worker_options
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
@@ -60,10 +61,12 @@ def opcheck(
     ModelNew, or a folder of such files. The exit status is that of `check`.
     """
     reports: dict[int, Report] = {}
-    problems: list[str] = []
+    interrupted = False
     options |= {"arithmetic": arithmetic, "save": failures or True}
     task = Task(reference, device, backward, evaluating, keep_parameters, options)
     with results.problem_as_json(output), results.output_to_stderr(), workers:
+        if importlib.util.find_spec("torch") is None:
+            raise UsageError("opcheck needs PyTorch, which is not installed: pip install torch")
         paths = list(dict.fromkeys(_files(reference, candidates)))
         tasks = [partial(check_candidate, task, path, path.as_posix()) for path in paths]
         try:
@@ -74,10 +77,11 @@ def opcheck(
                     _stopped(paths[index], result) if isinstance(result, Stopped) else result.report
                 )
         except KeyboardInterrupt:
-            problems.append(f"Interrupted after {len(reports)} of {len(paths)} candidates.")
+            interrupted = True
+    problems = [f"Interrupted after {len(reports)} of {len(paths)} candidates."] * interrupted
     ordered = [reports[index] for index in sorted(reports)]
     results.publish(ordered, problems, output)
-    sys.exit(results.exit_status(ordered, problems))
+    sys.exit(EXIT_INTERRUPTED if interrupted else results.exit_status(ordered, problems))
 
 
 def _files(reference: Path, candidates: Sequence[Path]) -> Iterator[Path]:

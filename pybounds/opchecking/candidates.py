@@ -14,6 +14,7 @@ from pybounds.errors import Refusal, UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
 from pybounds.opchecking.checks import run_checks
+from pybounds.running.torch_precision import precision_restored
 from pybounds.running.worker_process import note
 
 
@@ -155,10 +156,7 @@ def _settings_restored() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        # Importing torch's own test utilities forbids plain assignment to this flag.
-        cudnn: Any = torch.backends.cudnn
-        stack.callback(cudnn.set_flags, _allow_tf32=cudnn.allow_tf32)
+        stack.enter_context(precision_restored(torch))
         stack.callback(torch.set_flush_denormal, False)
         yield
 

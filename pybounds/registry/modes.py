@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from pybounds.errors import UsageError
+from pybounds.running.torch_precision import matmul_precision
 
 PRECISIONS = ("highest", "high", "medium")
 
@@ -34,7 +35,7 @@ def current(name: str, arguments: Sequence[Any]) -> Any:
         return _SET.get()[name]
     torch = sys.modules.get("torch")
     if name == "precision":
-        return torch.get_float32_matmul_precision() if torch else "highest"
+        return matmul_precision(torch) if torch else "highest"
     if name == "deterministic":
         return bool(torch and torch.are_deterministic_algorithms_enabled())
     return bool(

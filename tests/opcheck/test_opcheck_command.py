@@ -109,3 +109,29 @@ def test_torchs_flags_may_be_frozen_as_its_test_utilities_leave_them(folder, com
 def test_a_bad_reference_or_path_is_a_usage_error(folder, command, words, message):
     result = command("opcheck", *words, "--jobs", 0, "--json")
     assert result.exit_code == 2 and message in json.loads(result.stdout)["problems"][0]
+
+
+def test_a_reference_and_a_candidate_may_set_torchs_newer_precision_switches(folder, command):
+    import torch
+
+    from pybounds.running.torch_precision import precision_restored
+
+    (folder / "reference.py").write_text(f"{REFERENCE}\ntorch.backends.cudnn.conv.fp32_precision = 'ieee'")
+    switch = "torch.backends.cuda.matmul.fp32_precision"
+    (folder / "a.py").write_text(candidate("self.weight * x", f"{switch} = 'tf32'"))
+    (folder / "b.py").write_text(candidate("self.weight * x", f"assert {switch} != 'tf32'"))
+    with precision_restored(torch):
+        result = command("opcheck", "reference.py", "a.py", "b.py", "--jobs", 0)
+    assert result.exit_code == 0, result.output
+
+
+def test_without_torch_it_says_so(folder, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    result = command("opcheck", "reference.py", "right.py")
+    assert result.exit_code == 2 and "needs PyTorch" in result.output
+
+
+def test_ctrl_c_has_the_exit_status_of_check(folder, command):
+    (folder / "stopped.py").write_text("raise KeyboardInterrupt")
+    result = command("opcheck", "reference.py", "stopped.py", "--jobs", 0)
+    assert result.exit_code == 130 and "Interrupted after 0 of 1" in result.output
