@@ -236,7 +236,8 @@ class KernelItem(pytest.Item):
         unwritten = report.details.get("receipt_error", "")
         if not unwritten and (report or jobs.excused(report, allow_not_run=False)):
             return
-        if not unwritten and report.verdict in _ALLOWED and self.config.getoption(_ALLOWED[report.verdict]):
+        allowed = report.verdict == Verdict.UNCHECKED or jobs.excused(report, allow_not_run=True)
+        if not unwritten and allowed and self.config.getoption(_ALLOWED[report.verdict]):
             pytest.skip(printable(repr(report)))
         pytest.fail(printable(f"{report}\n{unwritten}".strip(), lines=True), pytrace=False)
 

@@ -12,7 +12,7 @@ from benchmarks.faults.flash import Flash
 from benchmarks.matrix_unit import Block
 from pybounds.arrays import convert
 from pybounds.diagnose import estimate
-from pybounds.judge.cases import read_case
+from pybounds.judge.cases import Case, read_case, write_case
 from tests.recordings import h100_cases
 
 K = 8192
@@ -199,3 +199,17 @@ def test_zero_by_cancellation_is_measured_against_its_terms():
     assert pb.compare(np.exp(x) / 1000, cancelled).verdict == "mismatch"
     assert pb.compare(0 * x, pb.tensor(0 * x, error=1) + 0).verdict == "unchecked"
     assert pb.compare(0 * x, pb.tensor(x, error=10) - pb.tensor(x)).verdict == "unchecked"
+
+
+def test_check_and_compare_layers_can_leave_the_verdict_to_the_bound(command, tmp_path):
+    a, b = torch.tensor(A), torch.tensor(B)
+    path = tmp_path / "case.safetensors"
+    write_case(path, Case({}, pb.matmul(a, b), a @ b * 1.001, pb.Arithmetic(profile="cpu")))
+    withheld = command("check", path)
+    assert withheld.exit_code == 4 and "--no-estimate" in withheld.output
+    assert command("check", path, "--no-estimate").exit_code == 0
+
+    reference, model = (torch.nn.Sequential(torch.nn.Linear(K, 24, bias=False)) for _ in range(2))
+    model[0].forward = lambda x: F.linear(x, model[0].weight) * 1.001
+    assert is_atypical(pb.compare_layers(model, a, reference=reference))
+    assert pb.compare_layers(model, a, reference=reference, estimate=False)

@@ -11,7 +11,7 @@ import click
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.cli import EXIT_INTERRUPTED, results
-from pybounds.cli.options import arithmetic_options, worker_options
+from pybounds.cli.options import arithmetic_options, estimate_option, worker_options
 from pybounds.cli.progress import progress_bar
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
@@ -51,6 +51,7 @@ _PATH = click.Path(path_type=Path)
     metavar="SHARE",
     help="The share that a pass must certify.",
 )
+@estimate_option
 @click.option("--failures", type=_PATH, metavar="FOLDER", help="Where to save failing cases.")
 @click.option(
     "--receipts",
@@ -60,7 +61,9 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--write-receipts", is_flag=True, help="Write a receipt there for each kernel that runs.")
 @click.option(
-    "--allow-not-run", is_flag=True, help="Succeed even if a kernel's device or framework is absent."
+    "--allow-not-run",
+    is_flag=True,
+    help="Succeed if a kernel's device or framework is absent, unless its last run failed.",
 )
 @worker_options
 @results.output_options
@@ -72,6 +75,7 @@ def check(
     shard: str | None,
     seed: int | None,
     min_certified: float | None,
+    estimate: bool,
     output: results.Output,
     failures: Path | None,
     receipts: Path | None,
@@ -102,6 +106,7 @@ def check(
             write_receipts=write_receipts,
             arithmetic=arithmetic,
             min_certified=min_certified,
+            estimate=estimate,
             pictures=output.html is not None,
         )
         run = _Run(project, options, workers)

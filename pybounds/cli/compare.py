@@ -12,7 +12,7 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.rounding import representable
 from pybounds.cli import results
-from pybounds.cli.options import arithmetic_options, assignments, parameters
+from pybounds.cli.options import arithmetic_options, assignments, estimate_option, parameters
 from pybounds.cli.progress import with_progress
 from pybounds.cli.specs import by_position, param_option, spec_option, split_words
 from pybounds.errors import UsageError
@@ -47,7 +47,7 @@ _SAMPLED = 2**16
     metavar="SIZE",
     help="The largest relative fault that a pass may miss.",
 )
-@click.option("--estimate/--no-estimate", default=True, help="Whether an atypical error withholds a pass.")
+@estimate_option
 @results.output_options
 @arithmetic_options
 def compare(

@@ -32,6 +32,10 @@ _ARITHMETIC = [
     click.option("--steps", type=json.loads, metavar="JSON", help="Declarations for just some ops, by name."),
 ]
 
+estimate_option = click.option(
+    "--estimate/--no-estimate", default=True, help="Whether an atypical error in a file withholds a pass."
+)
+
 
 def arithmetic_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds a flag for each field of `Arithmetic`, and passes them to `command` as one `arithmetic`."""

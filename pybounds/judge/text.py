@@ -26,7 +26,7 @@ _REASONS = {
 }
 _WAYS_FORWARD = {
     ATYPICAL: "Run pybounds.probe, whose inputs make the bound sharp, to see whether this is a fault. "
-    "estimate=False leaves the verdict to the bound alone.",
+    "estimate=False, or --no-estimate, leaves the verdict to the bound alone.",
     COARSE: "Run pybounds.probe, whose inputs make the bound sharp, or check fewer steps at once.",
     "below_resolution": (
         "Run pybounds.probe, whose inputs make the bound sharp, or check fewer steps at once."

@@ -48,6 +48,7 @@ def compare_layers(
     layers: Sequence[str] | None = None,
     arithmetic: Arithmetic | None = None,
     min_certified: float = 0.5,
+    estimate: bool = True,
     **keywords: Any,
 ) -> Report:
     """Runs a PyTorch model, and judges each layer on the activations that really reach it.
@@ -55,6 +56,7 @@ def compare_layers(
     A layer is an ATen operator. With `reference` or `layers` it is a submodule, judged against the
     reference's submodule of the same name; by default each one that has no children. Given `grad`, the
     gradient of the result, each layer's backward is judged too. `outputs` has a report for each layer.
+    `min_certified` and `estimate` are as for `compare`.
     """
     declared = declare(arithmetic, keywords)
     if not callable(model):
@@ -66,4 +68,4 @@ def compare_layers(
     if reference is not None or layers is not None:
         names = [layers] if isinstance(layers, str) else layers
         record = partial(submodules, model, reference=model if reference is None else reference, names=names)
-    return check_layers(record, inputs, grad, declared, min_certified)
+    return check_layers(record, inputs, grad, declared, min_certified=min_certified, estimate=estimate)

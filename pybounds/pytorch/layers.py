@@ -170,7 +170,7 @@ def check_layers(
     inputs: Sequence[Any],
     grad: Any,
     arithmetic: Arithmetic,
-    min_certified: float,
+    **demands: Any,
 ) -> Report:
     with torch.set_grad_enabled(grad is not None):
         result, layers = record(pytree.tree_map(partial(_fresh, differentiate=grad is not None), inputs))
@@ -178,7 +178,7 @@ def check_layers(
             raise UsageError("The model ran no layer that could be checked.")
         grads = [None] * len(layers) if grad is None else _upstream(result, grad, layers)
         reports = {
-            name: judge(out, expected, arithmetic, min_certified=min_certified, name=name)
+            name: judge(out, expected, arithmetic, name=name, **demands)
             for name, out, expected in _checks(layers, grads)
         }
     return combine(list(reports.values()), _parts=reports)

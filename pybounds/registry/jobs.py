@@ -33,6 +33,8 @@ class Options:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     """Overrides what a case file declares."""
     min_certified: float | None = None
+    estimate: bool = True
+    """Whether an atypical error withholds a case file's pass."""
     pictures: bool = False
     """Draw each output's picture while its arrays are at hand."""
 
@@ -108,6 +110,7 @@ def _with_receipts(loaded: Loaded, entry: Registration, report: Report, options:
     standing = receipts.standing(options.receipts, entry, loaded, ran=report.verdict != Verdict.NOT_RUN)
     if report.verdict == Verdict.NOT_RUN:
         report.details["fresh_receipt"] = standing.verdict == Verdict.PASS
+        report.details["stale_failure"] = standing.stale_failure
         report.message += f"; {standing.why}"
         report.verdict = (
             standing.verdict if standing.verdict and standing.verdict != Verdict.PASS else report.verdict
@@ -134,7 +137,7 @@ def _judge_case(path: Path, options: Options) -> Report:
     share = {} if options.min_certified is None else {"min_certified": options.min_certified}
     try:
         case = read_case(path)
-        report = case.judge(**options.arithmetic.given(), **share)
+        report = case.judge(**options.arithmetic.given(), **share, estimate=options.estimate)
     except UsageError as error:
         raise UsageError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     if options.errors:
@@ -154,4 +157,5 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 
 def excused(report: Report, *, allow_not_run: bool) -> bool:
     """Whether a kernel that was not run may still let the run succeed."""
-    return report.verdict == Verdict.NOT_RUN and (allow_not_run or bool(report.details.get("fresh_receipt")))
+    allowed = allow_not_run and not report.details.get("stale_failure")
+    return report.verdict == Verdict.NOT_RUN and (allowed or bool(report.details.get("fresh_receipt")))

@@ -42,6 +42,8 @@ class Standing:
     verdict: Verdict | None
     """The worst of them; None if there is none."""
     why: str
+    stale_failure: bool = False
+    """A stale receipt records a failure. An edit may have mended it, but only a run can show that."""
 
     @property
     def failed(self) -> bool:
@@ -95,7 +97,7 @@ def standing(folder: Path, entry: Registration, loaded: Loaded, *, ran: bool) ->
     """`ran` says that the kernel has just been checked on this machine."""
     here = _device_name(Framework(entry.setup.framework, entry.setup.device)) if ran else None
     fresh: dict[Path, dict[str, Any]] = {}
-    stale = []
+    stale, stale_failure = [], False
     for path in sorted(folder.glob(f"{_stem(entry.name)}.*.json")):
         try:
             receipt = read_receipt(path)
@@ -111,7 +113,9 @@ def standing(folder: Path, entry: Registration, loaded: Loaded, *, ran: bool) ->
             changed = [change for change in changed if change.startswith(("source.", "it is for"))]
         if changed:
             said = f", which says {receipt['verdict']}," * failure
-            stale.append(f"its receipt from {device}{said} is stale: {'; '.join(changed)}")
+            advice = f" (run it there again with --write-receipts, or delete {path})" * failure
+            stale.append(f"its receipt from {device}{said} is stale: {'; '.join(changed)}{advice}")
+            stale_failure |= failure
         else:
             fresh[path] = receipt
     verdict = worst(Verdict(receipt["verdict"]) for receipt in fresh.values()) if fresh else None
@@ -119,7 +123,8 @@ def standing(folder: Path, entry: Registration, loaded: Loaded, *, ran: bool) ->
         devices = ", ".join(receipt["key"]["device"] for receipt in fresh.values())
         return Standing(verdict, f"a fresh receipt says that it passed on {devices}")
     failed = [_says(path, receipt) for path, receipt in fresh.items() if receipt["verdict"] != Verdict.PASS]
-    return Standing(verdict, "; ".join(failed + stale) or f"there is no receipt for it in {folder}")
+    why = "; ".join(failed + stale) or f"there is no receipt for it in {folder}"
+    return Standing(verdict, why, stale_failure)
 
 
 def unanswered(folder: Path, root: Path, files: Iterable[Path], names: Collection[str]) -> Iterator[Report]:
@@ -141,8 +146,15 @@ def unanswered(folder: Path, root: Path, files: Iterable[Path], names: Collectio
             message = f"it is not registered here, and {_says(path, receipt)}"
             yield Report(verdict=Verdict(receipt["verdict"]), name=receipt["name"], message=message)
         elif own and not unchanged:
-            message = f"it is not registered here, and its receipt is stale. If it is gone, delete {path}"
-            yield Report(verdict=Verdict.NOT_RUN, name=receipt["name"], message=message)
+            failure = receipt["verdict"] not in _NO_FAULT
+            said = f", which says {receipt['verdict']}," * failure
+            yield Report(
+                verdict=Verdict.NOT_RUN,
+                name=receipt["name"],
+                message=f"it is not registered here, and its receipt{said} is stale. "
+                f"If it is gone, delete {path}",
+                details={"stale_failure": failure},
+            )
 
 
 def ambiguous(names: Iterable[str]) -> list[str]:

@@ -139,3 +139,25 @@ def test_a_kernel_that_is_registered_only_beside_its_device_still_needs_a_fresh_
     project.edit("gpu.py", "* 1", "* 3")
     done = project.run("check", "k.py", *READ)
     assert done.exit_code == 4 and "gpu: it is not registered here" in done.said
+
+
+@pytest.mark.parametrize("registered", [True, False])
+def test_allow_not_run_does_not_excuse_a_failure_that_an_edit_made_stale(project, monkeypatch, registered):
+    project.write("h.py", "SCALE = 3")
+    project.kernel("gpu.py", "return x * SCALE", "from h import SCALE")
+    project.kernel("k.py", imports="import os\nif 'GPU' in os.environ: import gpu")
+    monkeypatch.setenv("GPU", "1")
+    assert project.run("check", "k.py", *WRITE).exit_code == 1
+    if not registered:
+        monkeypatch.delenv("GPU")
+    project.edit("h.py", "3", "3  # Still wrong.")
+    done = in_ci(project, "k.py", "--allow-not-run")
+    assert done.exit_code == 4 and "which says mismatch, is stale" in done.said
+    (failed,) = Path("receipts").glob("gpu-*")
+    assert failed.name in done.said.replace("- ", "-")
+    if not registered:
+        words = "-p", "pybounds.pytest_plugin", "--pybounds", "--pybounds-allow-not-run", "-k", "gpu"
+        project.write("pyproject.toml", '[tool.pybounds]\nkernels = ["k.py"]\nreceipts = "receipts"')
+        assert "1 failed" in project.spawn(*words, module="pytest").stdout
+    failed.unlink()
+    assert in_ci(project, "k.py", "--allow-not-run").exit_code == 0
