@@ -88,5 +88,8 @@ def gradual_underflow() -> Iterator[None]:
             stack.callback(torch.set_flush_denormal, True)
             torch.set_flush_denormal(False)
         if _flushing():
-            raise Refusal("This thread flushes subnormals to zero, and pybounds could not turn that off.")
+            raise Refusal(
+                "This thread flushes subnormals to zero, and pybounds could not turn that off. Save the "
+                "tensors, and judge them with `pybounds compare` in a process without the fast-math library."
+            )
         yield

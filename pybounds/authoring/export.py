@@ -12,7 +12,7 @@ from pybounds.authoring.lean import LIBRARY, Project
 from pybounds.errors import Refusal, UsageError
 from pybounds.files.atomic import write_atomically
 from pybounds.proofs import catalogue
-from pybounds.proofs.freshness import ADVICE, source_digests
+from pybounds.proofs.freshness import advice, source_digests
 from pybounds.proofs.store import VERSION
 
 MANIFEST = "proofs/manifest.json"
@@ -73,7 +73,8 @@ def verify(project: Project, *, clean: bool = False) -> None:
     """Refuses unless the kernel accepts every proof afresh, and the generated files are what they give."""
     files = generate(project, clean=clean)
     if stale := differences(project.root, files):
-        raise Refusal(f"These files are not what the Lean sources export: {', '.join(stale)}. {ADVICE}")
+        listed = ", ".join(stale)
+        raise Refusal(f"These files are not what the Lean sources export: {listed}. {advice(project.root)}")
     project.replay()
 
 

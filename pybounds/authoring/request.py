@@ -42,7 +42,10 @@ class Request:
             x.array is not None and not np.any(x.error) for x in self.root.inputs
         )
         if not plain or self.root.op not in _KINDS:
-            raise Refusal(f"Lean judges one op of plain inputs, and it must be one of {', '.join(_KINDS)}.")
+            raise Refusal(
+                f"Lean judges one op of plain inputs, and it must be one of {', '.join(_KINDS)}. "
+                "`pybounds check` judges any other case."
+            )
 
     @property
     def terms(self) -> int:
@@ -89,7 +92,7 @@ def _file(path: Path, array: Values, rank: int) -> dict[str, Any]:
     array = to_numpy(array)
     name, shape = dtype_name(array.dtype), list(array.shape)
     if name == "uint64" and array.size and array.max() >= 2**63:
-        raise Refusal("Lean reads integers as int64, and one of these is larger.")
+        raise Refusal("Lean reads integers as int64, and one of these is larger. Use `pybounds check`.")
     array.astype("<f8" if is_float(name) else "<i8").tofile(path)
     if rank and len(shape) > 1:
         shape = [math.prod(shape[: -rank - 1]), shape[-rank - 1], *[1] * (2 - rank), *shape[-rank:]]

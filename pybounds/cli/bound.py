@@ -100,7 +100,10 @@ def _of_sum(
     length = sizes.get("K") or forecast.longest(math.inf if limit is None else float(limit))
     found = forecast.bound(length or 1)
     if length is None:
-        raise Refusal(f"No bound is that small: at K = 1, it is already {_up(found.relative)}.")
+        raise Refusal(
+            f"No bound is that small: at K = 1, it is already {_up(found.relative)}. "
+            "Raise --error, or give a wider --acc or --operands."
+        )
     which = "" if "K" in sizes else ", where the search stops" if length == solve.MOST else ", the largest"
     if length < solve.MOST and "K" not in sizes:
         which += " that has a bound" if limit is None else f" with a bound within {float(limit):g}"
@@ -155,14 +158,18 @@ def _of_rule(rule: Rule, given: dict[str, str], limit: Fraction | None) -> Resul
         (free,) = missing
         search = solve.largest_count if rule.types[free] == "count" else solve.largest_real
         if (found := search(lambda value: float(rule.bound(**known, **{free: value})) <= limit)) is None:
-            raise Refusal(f"{rule.name} has no bound within {float(limit):g}, even at {free} = 0.")
+            raise Refusal(
+                f"{rule.name} has no bound within {float(limit):g}, even at {free} = 0. Raise --error, "
+                f"or see the side conditions with `pybounds explain {short(rule.name)}`."
+            )
         solved, text = {free: found}, f"{free} = {found}, the largest with a bound within {float(limit):g}\n"
     if not rule.holds(**known, **solved):
         raise Refusal(
-            f"A side condition of {rule.name} fails. `pybounds explain {short(rule.name)}` lists them."
+            f"A side condition of {rule.name} fails. "
+            f"`pybounds explain {short(rule.name)} --definitions` lists them."
         )
     if (value := rule.bound(**known, **solved)) == math.inf:
-        raise Refusal(f"The bound of {rule.name} is beyond the range of float64.")
+        raise Refusal(f"The bound of {rule.name} is beyond the range of float64. Give smaller values.")
     return {
         "bound": value,
         "solved": solved,

@@ -83,7 +83,10 @@ class SumForecast:
             float(self._rule.bound(magnitude=0, input_error=0, **variables)),
         )
         if math.inf in (found.relative, found.absolute):
-            raise Refusal(f"At K = {length}, the bound is beyond the range of float64.")
+            raise Refusal(
+                f"At K = {length}, the bound is beyond the range of float64. "
+                "Give a smaller K, or the kernel's --depth or --promote-every."
+            )
         return found
 
     def longest(self, error: float) -> int | None:
@@ -121,7 +124,10 @@ def sampled(
             size, budget = np.broadcast_arrays(abs(found.value), found.budget)
             known = np.isfinite(size) & np.isfinite(budget)
             if not known.any():
-                raise Refusal(f"{op} has no finite bound on these inputs, in this arithmetic.")
+                raise Refusal(
+                    f"{op} has no finite bound on standard normal inputs, in this arithmetic. "
+                    "Give a shorter reduced axis, a wider --acc, or the kernel's --depth."
+                )
             relative = (budget / size)[known & (size > 0)]
         results.append(
             {

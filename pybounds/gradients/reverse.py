@@ -71,7 +71,10 @@ def _pull_back(
                 assert part.shape == operand.shape, f"The gradient rule of {node.op} gave the wrong shape."
                 arrived.setdefault(_receiver(operand, ends), []).append(part)
     if missing:
-        raise Refusal(f"No gradient is known for {', '.join(dict.fromkeys(missing))}.")
+        raise Refusal(
+            f"No gradient is known for {', '.join(dict.fromkeys(missing))}. Leave the inputs behind it out "
+            "of wrt=, or write the backward pass as a spec of its own."
+        )
     totals = [_stored(leaf, _total(leaf, arrived.get(id(leaf), []), held.get(id(leaf)))) for leaf in leaves]
     return [replace(total, assumes=(_ASSUMED,)) if total.inputs else total for total in totals]
 

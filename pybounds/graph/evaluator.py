@@ -141,7 +141,10 @@ class Evaluator:
             return Enclosure(self.backend.widen(leaf.constant))
         value = self.backend.widen(leaf.array[region])
         if leaf.dtype in ("int64", "uint64") and self.backend.xp.any(abs(value) >= 2.0**53):
-            raise Refusal("An integer of 2^53 or more has no exact float64 reference.")
+            raise Refusal(
+                "An integer of 2^53 or more has no exact float64 reference. Give smaller integers, as with "
+                "pybounds.Input(shape, dtype, range=(least, greatest))."
+            )
         return Enclosure(
             value, leaf.error if isinstance(leaf.error, float) else self.backend.widen(leaf.error[region])
         )

@@ -40,8 +40,16 @@ def find_function(name: str) -> Callable[..., Any]:
 
 def find_primitive(name: str) -> Primitive:
     if name not in PRIMITIVES:
-        raise Refusal(f"The op {name!r} has no theorem in this version of pybounds.")
+        raise unknown_op(name)
     return PRIMITIVES[name]
+
+
+def unknown_op(name: str) -> Refusal:
+    """For an op that a file names."""
+    return Refusal(
+        f"The op {name!r} has no theorem in this version of pybounds. Upgrade it; or, if the op is your "
+        "own, also give the Python file that defines it."
+    )
 
 
 def require_step_names(names: Iterable[str]) -> None:

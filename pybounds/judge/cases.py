@@ -11,11 +11,11 @@ from typing import Any
 
 from pybounds.arithmetic.declared import Arithmetic, declare
 from pybounds.arrays.convert import Array, to_numpy
-from pybounds.errors import Refusal, UsageError
+from pybounds.errors import UsageError
 from pybounds.files import safetensor
 from pybounds.files.limits import parse_json
 from pybounds.graph.description import describe
-from pybounds.graph.registry import FUNCTIONS, find_function
+from pybounds.graph.registry import FUNCTIONS, find_function, unknown_op
 from pybounds.graph.serialise import from_graph, to_graph
 from pybounds.judge.compare import judge
 from pybounds.judge.demands import Demands
@@ -114,7 +114,7 @@ def read_case(path: Path) -> Case:
     elif "op" not in metadata:
         raise UsageError(f"{path} is not a case file: its metadata has neither op nor spec.")
     elif metadata["op"] not in FUNCTIONS:
-        raise Refusal(f"The op {metadata['op']!r} has no theorem in this version of pybounds.")
+        raise unknown_op(metadata["op"])
     else:
         expected = call_op(metadata["op"], inputs, entry("params", dict, {}))
         order = inspect.signature(FUNCTIONS[metadata["op"]]).parameters

@@ -9,11 +9,15 @@ from pathlib import Path
 
 from pybounds.errors import Refusal
 
-ADVICE = "Run `pybounds export` to prove and export again."
-
-
 Fingerprint = tuple[tuple[str, int, int, int], ...]
 _FINGERPRINTS: ContextVar[dict[Path, Fingerprint] | None] = ContextVar("fingerprints", default=None)
+
+
+def advice(root: Path) -> str:
+    """What to do about proofs under `root` that cannot be used."""
+    if root.name == "_shipped":
+        return "This installation is damaged: install pybounds again."
+    return f"Run `pybounds export` in {root}, to prove and export again."
 
 
 def digest(path: Path) -> str:
@@ -77,14 +81,14 @@ def require_fresh_sources(root: Path, recorded: Mapping[str, str]) -> None:
     ]
     if changes:
         more = f", and {len(changes) - 5} more" if len(changes) > 5 else ""
-        raise Refusal(f"The proofs are stale: {', '.join(changes[:5])}{more}. {ADVICE}")
+        raise Refusal(f"The proofs are stale: {', '.join(changes[:5])}{more}. {advice(root)}")
 
 
 def read_artifact(root: Path, name: str, recorded: str) -> bytes:
     try:
         content = (root / "proofs" / name).read_bytes()
     except OSError:
-        raise Refusal(f"The proof artifact proofs/{name} is missing. {ADVICE}") from None
+        raise Refusal(f"The proof artifact proofs/{name} is missing. {advice(root)}") from None
     if hashlib.sha256(content).hexdigest() != recorded:
-        raise Refusal(f"The proof artifact proofs/{name} was altered after its export. {ADVICE}")
+        raise Refusal(f"The proof artifact proofs/{name} was altered after its export. {advice(root)}")
     return content

@@ -121,7 +121,10 @@ def _read(root: Path) -> Proofs:
     try:
         manifest = json.loads((root / "proofs" / "manifest.json").read_bytes())
         if manifest["version"] != VERSION:
-            raise Refusal(f"proofs/ has format version {manifest['version']}; this pybounds reads {VERSION}.")
+            raise Refusal(
+                f"proofs/ has format version {manifest['version']}; this pybounds reads {VERSION}. "
+                f"{freshness.advice(root)}"
+            )
         freshness.require_fresh_sources(root, manifest["sources"])
         artifacts = {
             name.removesuffix(".json"): json.loads(freshness.read_artifact(root, name, recorded))
@@ -135,7 +138,7 @@ def _read(root: Path) -> Proofs:
         formats, formulas, models = (artifacts[part][part] for part in ("formats", "formulas", "models"))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         problem = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error!r})"
-        raise Refusal(f"proofs/manifest.json {problem}. {freshness.ADVICE}") from None
+        raise Refusal(f"proofs/manifest.json {problem}. {freshness.advice(root)}") from None
     definitions = artifacts.get("definitions", {}).get("definitions", {})
     known = _WithAdopted(theorems) if root == default_root() else theorems
     return Proofs(root, manifest, formats, formulas, models, known, definitions)

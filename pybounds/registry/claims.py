@@ -28,7 +28,8 @@ def limits_of(entry: Registration) -> dict[str, dict[str, Any]]:
         if value == "derived":
             if proved is None:
                 raise Refusal(
-                    "max_absolute can be derived only for a sum or a product of inputs with declared ranges."
+                    "max_absolute can be derived only for a sum or a product of inputs with declared ranges. "
+                    "Give each input a range=, or give max_absolute a number, which is then tested."
                 )
             value = proved
         found[name] = {

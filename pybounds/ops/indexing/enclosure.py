@@ -40,7 +40,10 @@ def enclose_slice(step: Step, tile: Tile) -> Enclosure:
 def known_values(x: Description) -> Array:
     """The integers or conditions that `x` describes, as a NumPy array. No rounding may bear on them."""
     if any(np.any(part.error) or is_float(part.dtype or "") or part.traits.casts for part in walk(x)):
-        raise Refusal("Its integers or conditions depend on floating-point values.")
+        raise Refusal(
+            "Its integers or conditions depend on floating-point values. Select with where, or pass them "
+            "as an input."
+        )
     if x.array is not None:
         return to_numpy(x.array)
     evaluation = Evaluation(x, Arithmetic(profile="ieee", acc="float64"))
