@@ -18,7 +18,7 @@ from functools import partial
 import pytest
 import torch  # noqa: F401  Imported once, for every fork.
 
-from pybounds.arithmetic import limits, outward
+from pybounds.arithmetic import outward
 from pybounds.proofs.store import load
 
 FROZEN = "tests/ops/test_primitives.py::test_graph_and_budgets_are_those_last_accepted[{}]"
@@ -35,12 +35,15 @@ COUNTS = {
     "incrementCount": FROZEN.format("layer_norm"),
     "rescalingsAtDepth": COUNTED,
     "withHeadroom": COUNTED,
-}
-LIMITS = {
-    "LAG_BINADES": FROZEN.format("attention"),
-    "REVISITS": FROZEN.format("softmax"),
-    "MOST_BLOCKS": COUNTED,
-    "VANISHED": COUNTED,
+    "lagBinades": FROZEN.format("attention"),
+    "mostRevisits": FROZEN.format("softmax"),
+    "revisitsOfRow": FROZEN.format("softmax"),
+    "additionsOfRow": FROZEN.format("softmax"),
+    "rescalingsOfRow": FROZEN.format("softmax"),
+    **dict.fromkeys(["mostBlocks", "vanishedBelow", "vanishingGap", "decayChunk"], COUNTED),
+    **dict.fromkeys(["stepsOfSum", "roundingsOfSum", "cutsOfSum", "promotionsOfSum"], COUNTED),
+    **dict.fromkeys(["heldTo", "termsAtDepth", "unitPrecision", "unitCut"], COUNTED),
+    **dict.fromkeys(["passesOfMonomial", "withChunks", "withChangeOfBase"], COUNTED),
 }
 
 
@@ -53,12 +56,7 @@ class Mutant:
 
 def lower_formula(name):
     entry = load().formulas[f"PyBounds.{name}"]
-    entry["body"] = ["sub", entry["body"], ["num", "1"]]
-
-
-def lower_limit(name):
-    limit = getattr(limits, name)
-    object.__setattr__(limit, "value", limit.value - 1)
+    entry["body"] = ["monus", entry["body"], ["num", "1"]]
 
 
 def without_step(node):
@@ -84,9 +82,8 @@ def remove_step(place):
 
 
 def mutants() -> Iterator[Mutant]:
-    for table, lower in ((COUNTS, lower_formula), (LIMITS, lower_limit)):
-        for name, tests in table.items():
-            yield Mutant(f"{name} less 1", partial(lower, name), tests)
+    for name, tests in COUNTS.items():
+        yield Mutant(f"{name} less 1", partial(lower_formula, name), tests)
     steps = [node for node in ast.walk(ast.parse(inspect.getsource(outward))) if without_step(node)]
     for line, column, text in sorted((node.lineno, node.col_offset, ast.unparse(node)) for node in steps):
         name = f"outward.py:{line}:{column} without {text.split('(')[0]}"

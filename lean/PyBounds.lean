@@ -27,6 +27,7 @@ import PyBounds.Bounds.Convolution.Adjoint
 import PyBounds.Bounds.Convolution.AnyOrder
 import PyBounds.Bounds.Convolution.AnyRank
 import PyBounds.Bounds.Convolution.Fold
+import PyBounds.Bounds.Counts
 import PyBounds.Bounds.Differences
 import PyBounds.Bounds.Dot
 import PyBounds.Bounds.Extreme

@@ -8,6 +8,7 @@ from pybounds.arithmetic.libraries import LIBRARIES, FunctionAccuracy
 from pybounds.arrays.convert import Device
 from pybounds.arrays.dtypes import dtype_name, is_float
 from pybounds.errors import Refusal, UsageError
+from pybounds.proofs.store import last_loaded
 
 _MOST_BITS = 4096
 
@@ -37,7 +38,9 @@ class MatrixUnit:
     @property
     def precision(self) -> int:
         """Significand bits that survive both the alignment and the shortening."""
-        return min(self.kept_bits + 1, self.result_bits)
+        return int(
+            last_loaded().count("unitPrecision", kept_bits=self.kept_bits, result_bits=self.result_bits)
+        )
 
 
 @dataclass(frozen=True)

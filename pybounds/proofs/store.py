@@ -9,6 +9,7 @@ from typing import Any
 
 from pybounds.errors import Refusal, UsageError
 from pybounds.proofs import freshness
+from pybounds.proofs.counts import Count, Counter, counter
 from pybounds.proofs.evaluate import Rule
 
 VERSION = 1
@@ -28,6 +29,7 @@ class Proofs:
     definitions: Mapping[str, Any]
     """For each entry, and each definition that one rests on: its `module`, its `lines` and what it `uses`."""
     _rules: dict[str, Rule] = field(default_factory=dict, repr=False)
+    _counters: dict[str, Counter] = field(default_factory=dict, repr=False)
 
     def theorem(self, name: str, error_model: str | None = None) -> Mapping[str, Any]:
         if name in self.theorems:
@@ -51,9 +53,11 @@ class Proofs:
             self._rules[name] = Rule(name, stated, self.formulas)
         return self._rules[name]
 
-    def count(self, name: str, **counts: int) -> int:
-        """The value of one of the library's formulas that is a whole number."""
-        return int(self.formula(f"PyBounds.{name}").bound(**counts))
+    def count(self, name: str, **counts: Count) -> Count:
+        """The exact value of one of the library's formulas that is a whole number."""
+        if name not in self._counters:
+            self._counters[name] = counter(self.formulas[f"PyBounds.{name}"]["body"], self.formulas)
+        return self._counters[name](counts)
 
     def rule(self, name: str) -> Rule:
         """A theorem, ready to evaluate."""
@@ -103,11 +107,21 @@ def default_root() -> Path:
 
 
 _loaded: dict[Path, tuple[object, Proofs]] = {}
+_library: Proofs | None = None
+
+
+def last_loaded() -> Proofs:
+    """The library's proofs, for code inside an evaluation, which has checked that they are fresh."""
+    return _library or load()
 
 
 def load(root: Path | None = None) -> Proofs:
     """The proofs under `root`. Raises `Refusal` if any is missing, stale or altered."""
-    root = default_root() if root is None else Path(root)
+    global _library
+    if root is None:
+        _library = None
+        return (_library := load(default_root()))
+    root = Path(root)
     try:
         fingerprint = freshness.fingerprint(root)
     except OSError as error:

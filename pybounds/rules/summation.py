@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from pybounds.arithmetic.formats import Format, Rounder, get_format
@@ -13,9 +14,8 @@ from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal, UsageError
 from pybounds.graph.step import Step
-
-Count = Any
-"""An int, or a float64 array of whole numbers."""
+from pybounds.proofs.counts import Count as Count
+from pybounds.proofs.store import last_loaded
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,18 @@ class Summation:
     def rounders(self) -> list[Rounder]:
         return [rounder for rounder in (self.acc, self.partials, self.wide) if rounder]
 
-    @property
+    @cached_property
     def cut(self) -> Fraction:
         """The relative loss of one cut by the matrix unit."""
-        return Fraction(2, 2**self.unit.precision) if self.unit else Fraction(0)
+        if not self.unit:
+            return Fraction(0)
+        loss = last_loaded().formula("PyBounds.unitCut").bound(precision=self.unit.precision)
+        return Fraction(float(loss))
+
+    @property
+    def block(self) -> int:
+        """The most terms that one addition adds to an accumulator."""
+        return self.unit.block_size if self.unit else 1
 
     @property
     def unit_floor(self) -> Fraction:
@@ -75,9 +83,8 @@ class Summation:
 
     def variables(self, terms: Count, length: int, *, first: int = 1) -> dict[str, Any]:
         """For `terms` nonzero terms among `length`. `first` is 0 if no term is rounded before it is added."""
-        block = self.unit.block_size if self.unit else 1
-        additions = max(terms - 1, 0) if isinstance(terms, int) else (terms - 1).clip(0, None)
-        span = capped(additions, self.interval)
+        count = last_loaded().count
+        shape = {"terms": terms, "first": first, "depth": self.depth or 0, "interval": self.interval or 0}
         return {
             "u": self.acc.u,
             "eta": self.acc.eta,
@@ -88,11 +95,11 @@ class Summation:
             "wide_u": self.wide.u if self.wide else 0,
             "wide_eta": self.wide.eta if self.wide else 0,
             "terms": terms,
-            "steps": first * terms + additions,
-            "roundings": first + capped(span, self.depth),
-            "cuts": first + capped(span, self.depth and self.depth * block),
+            "steps": count("stepsOfSum", **shape),
+            "roundings": count("roundingsOfSum", **shape),
+            "cuts": count("cutsOfSum", block=self.block, **shape),
             "passes": self.passes,
-            "promotions": capped(additions, length // self.interval + 1) if self.interval else 0,
+            "promotions": count("promotionsOfSum", length=length, **shape),
         }
 
     def error(self, step: Step, terms: Count, length: int | None = None) -> tuple[Array, Array]:
@@ -110,8 +117,9 @@ class Summation:
     def require_bound(self, step: Step, terms: Count, *, first: int = 1) -> None:
         """Refuses an accumulator that is too narrow for so many nonzero terms."""
         count = most(terms)
-        fan_in = 1 + (self.unit.block_size if self.unit else 1)
-        if self.depth and not self.interval and count > fan_in ** min(self.depth, 64):
+        # No tensor is too long for a depth of 64, and the power costs time beyond that.
+        limited = self.depth and self.depth < 64 and not self.interval
+        if limited and count > step.proofs.count("termsAtDepth", depth=self.depth, block=self.block):
             raise UsageError(f"{step.node.op}: no sum of {count} terms has a depth of only {self.depth}.")
         variables = self.variables(count, count, first=first)
         if step.proofs.rule("PyBounds.dot_any_order").holds(**variables):

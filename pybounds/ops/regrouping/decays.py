@@ -59,8 +59,8 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         size.shape[axis],
     )
     magnitude = upper(step, xp.cumulative_sum(size, axis=axis), length)
-    # A kernel may change the base after it has summed, which rounds as two more terms would.
-    rule, variables = step.rule("PyBounds.sum_any_order"), summation.variables(terms + 2, length + 2)
+    counts = (step.proofs.count("withChangeOfBase", terms=each) for each in (terms, length))
+    rule, variables = step.rule("PyBounds.sum_any_order"), summation.variables(*counts)
     sum_error = rule.bound(magnitude=magnitude, input_error=0, **rule.taken(variables))
     budget = step.rule("PyBounds.log_decay_error").bound(
         u=summation.acc.u, g_error=g.budget, sum_error=sum_error, magnitude=abs(g.value)

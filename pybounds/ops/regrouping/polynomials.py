@@ -7,7 +7,7 @@ are the spec's own steps applied to other leaves, so they are graphs too, which 
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from pybounds.arithmetic.declared import Arithmetic
@@ -18,6 +18,7 @@ from pybounds.graph.primitive import bilinear
 from pybounds.ops.regrouping.decays import from_logarithms
 from pybounds.ops.regrouping.primitives import MEASURES
 from pybounds.ops.selection.spec import minimum, where
+from pybounds.proofs.store import last_loaded
 
 _SUMS = ("add", "subtract", "sum", "cumsum", "scatter_add")
 
@@ -125,8 +126,8 @@ def _extended(x: Description, parts: Sequence[_Polynomial], declared: Arithmetic
         degree = found.degree + parts[0].degree * x.shape[x.params["axis"]]
         # Only whole decays leave a quantum as it is, however many of them a monomial has.
         quantum = exact(where(exact(parts[0].quantum == 1), found.quantum, 0))
-        # A chunked kernel applies a decay on the way into a chunk's state, and again on the way out.
-        more = {name: getattr(found, name) + 1 for name in ("steps", "products", "sums")}
+        chunked = partial(last_loaded().count, "withChunks")
+        more = {name: chunked(stages=getattr(found, name)) for name in ("steps", "products", "sums")}
         return replace(found, quantum=quantum, degree=degree, masked=True, **more)
     if x.op == "multiply":
         return _multiplied(parts, rebuilt(x))

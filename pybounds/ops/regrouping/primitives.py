@@ -81,7 +81,12 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
 
     x, (magnitude, terms, gain) = step.input(0, tile), (_upper(step, index, tile) for index in (1, 2, 3))
     terms = xp.floor(terms.clip(None, 2.0**52))
-    casts = params["casts"] + params["sums"] * arithmetic.partial_roundings
+    passes = step.proofs.count(
+        "passesOfMonomial",
+        casts=params["casts"],
+        sums=params["sums"],
+        partial_roundings=arithmetic.partial_roundings,
+    )
     narrows = arithmetic.intermediates or arithmetic.operands or params["formats"]
     budget = step.rule("PyBounds.regroup_error").bound(
         u=acc.u,
@@ -93,7 +98,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         depth=arithmetic.depth or terms,
         degree=params["degree"],
         products=params["products"] if narrows else 0,
-        passes=casts,
+        passes=passes,
         decays=params["decays"],
         magnitude=magnitude,
         gain=gain,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from pybounds.arithmetic.accuracy import (
     reference_error,
 )
 from pybounds.arithmetic.formats import Rounder
-from pybounds.arithmetic.limits import MOST_BLOCKS, REVISITS, VANISHED
+from pybounds.arithmetic.limits import MOST_BLOCKS, VANISHED
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array, Values
@@ -77,11 +77,12 @@ class Rows:
         self.spread = self.max(self.gap)
         self.masked: Array | None = None
         self.count: Values = self.length
-        if not xp.all(self.spread < (2 * VANISHED.value if drops else math.inf)):
+        vanishing_gap = step.proofs.formula("PyBounds.vanishingGap").bound
+        if not xp.all(self.spread < (vanishing_gap(error=0) if drops else math.inf)):
             self.masked = logits == -math.inf
             if drops:
                 step.assume(VANISHED.assumption)
-                self.masked = self.masked | (self.gap > 2 * self._errors.clip(VANISHED.value, None))
+                self.masked = self.masked | (self.gap > vanishing_gap(error=self.x.budget))
             self.gap = xp.where(self.masked, 0.0, self.gap)
             self.spread = self.max(self.gap)
             self.count = self.length - self.sum(xp.astype(self.masked, xp.float64))
@@ -98,36 +99,33 @@ class Rows:
 
     @cached_property
     def _steps(self) -> Variables:
-        """A weight meets one addition for each other live key at most, and one rescaling before each."""
-        arithmetic, others = self.step.arithmetic, self.count - 1
-
+        """The most steps of each kind that a weight meets."""
+        arithmetic, count = self.step.arithmetic, partial(self.step.proofs.count, count=self.count)
         # After a promotion, additions go on that a declared depth does not count.
-        if arithmetic.depth and not arithmetic.promote_every:
-            most = self.step.proofs.count("rescalingsAtDepth", depth=arithmetic.depth)
-            additions, rescalings = capped(others, arithmetic.depth), capped(others, most)
-        else:
-            additions, rescalings = others, capped(others, self._most_rescalings())
+        depth = 0 if arithmetic.promote_every else arithmetic.depth or 0
+        additions = count("additionsOfRow", depth=depth)
+        rescalings = count("rescalingsOfRow", depth=depth, rises=0 if depth else self._rises())
         if self.step.typical:
             weights = self._as_rows(self.weights)
             additions = capped(additions, typical.additions(self.step, weights))
             rescalings = capped(rescalings, typical.rises(weights))
-        passes, revisits = arithmetic.partial_roundings, capped(others, REVISITS.value)
+        passes, revisits = arithmetic.partial_roundings, count("revisitsOfRow")
         return {"additions": additions, "rescalings": rescalings, "passes": passes, "revisits": revisits}
 
     def _as_rows(self, array: Array) -> Array:
         kept = [axis for axis in range(array.ndim) if axis not in self.axes]
         return self.xp.reshape(self.xp.permute_dims(array, (*kept, *self.axes)), (-1, self.length))
 
-    def _most_rescalings(self) -> int:
-        """A kernel that takes a very long row key by key rescales only where its running maximum rises."""
+    def _rises(self) -> int:
+        """At least how often the running maximum rises. Only the count for a very long row depends on it."""
         xp = self.xp
         if most(self.count) <= MOST_BLOCKS.value:
-            return MOST_BLOCKS.value
+            return 0
         self.step.assume(MOST_BLOCKS.assumption)
         logits: Any = self._as_rows(self.x.value)
         running = np.maximum.accumulate(logits, axis=1) if xp is np else logits.cummax(1).values
         rises = most(xp.count_nonzero(running[:, 1:] > running[:, :-1], axis=1)) | 63
-        return MOST_BLOCKS.value + (1 << rises.bit_length())
+        return 1 << rises.bit_length()
 
     @cached_property
     def _shared(self) -> Variables | None:
@@ -245,11 +243,12 @@ class Rows:
     @cached_property
     def reference(self) -> Variables:
         """The variables for this class's own two-pass evaluation."""
-        variables = self._variables(self.step.checker) | {"additions": self.count - 1}
+        variables = self._variables(self.step.checker)
         if self._shared and (self._long or self.step.arithmetic.acc.name != "float64"):
-            variables |= self._shared | {"count": self.length, "additions": self.length - 1}
+            variables |= self._shared | {"count": self.length}
         else:
             variables |= self._measures
+        variables["additions"] = self.step.proofs.count("additionsOfRow", count=variables["count"], depth=0)
         absent = dict.fromkeys(("rescalings", "passes", "revisits", "x_error", "x_slope"), 0)
         return variables | absent | {"gap": variables["spread"]}
 
