@@ -8,6 +8,7 @@ import torch
 
 import pybounds as pb
 from pybounds.arrays.convert import to_torch
+from pybounds.arrays.reads import guessing, usually
 from tests import fake_cuda
 from tests.enclosures import enclose
 from tests.ops import frozen
@@ -69,3 +70,31 @@ def test_a_reference_is_traced_for_the_kernel_s_device():
     with device():
         options = {"framework": "torch", "device": "cuda", "save": False, "only": ["sparse*", "normal"]}
         pb.probe(kernel, pb.from_torch(reference), [(8, 16), (16, 8)], **options).assert_pass()
+
+
+@pytest.mark.parametrize("odd", [np.nan, -np.inf, 3e38, 1e-42])
+def test_a_wrong_guess_that_the_data_is_ordinary_changes_no_report(odd):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 16, 16), np.float32)
+    a[3] = odd
+    with np.errstate(all="ignore"):
+        out = torch.nn.functional.silu(torch.from_numpy(a @ b)).numpy()
+    out[5, 5] *= 1.01
+
+    def summary(moved):
+        report = pb.compare(moved(out), pb.silu(pb.matmul(moved(a), moved(b))), profile="ieee")
+        return report.verdict, report.outside, report.invalid, report.certified, report.unchecked
+
+    with device():
+        assert summary(lambda array: to_torch(array).cuda()) == summary(np.asarray)
+
+
+def test_an_error_that_follows_a_wrong_guess_is_not_raised():
+    def compute(x):
+        return int(x.sum()) if usually(x.isfinite()) else 0
+
+    with device():
+        assert guessing(lambda: compute(torch.ones(3).cuda())) == 3
+        assert guessing(lambda: compute(torch.full((3,), np.nan).cuda())) is None
+        with pytest.raises(ZeroDivisionError):
+            guessing(lambda: 1 / compute(torch.zeros(3).cuda()))

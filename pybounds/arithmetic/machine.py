@@ -3,7 +3,6 @@
 A rule writes its variables once, as a function of a machine, and its theorem is applied to both.
 """
 
-import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -32,8 +31,8 @@ class Usage:
     assumptions: dict[str, None] = field(default_factory=dict)
     rounders: set[Rounder] = field(default_factory=set)
     """The kernel's rounding modes. The judge needs them to tell whether underflow matters."""
-    least_budget: float = math.inf
-    """The least budget above zero, for the same purpose."""
+    least_budgets: list[Values] = field(default_factory=list)
+    """The least budget above zero of each tile, for the same purpose. The judge reads them all at once."""
 
 
 class Machine:

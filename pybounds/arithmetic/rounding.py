@@ -17,9 +17,12 @@ _EXPONENT_BITS = 0x7FF << 52
 _TO_INTEGER = {"nearest": "round", "toward_zero": "trunc", "up": "ceil", "down": "floor"}
 
 
-def binade(x: Values, xp: Any = np) -> Array:
+def binade(x: Values, xp: Any = np, *, overwrite: bool = False) -> Array:
     """The greatest power of two at or below `|x|`: zero for a float64 subnormal, infinite if not finite."""
-    return xp.asarray(xp.asarray(x).view(xp.int64) & _EXPONENT_BITS).view(xp.float64)
+    bits = xp.asarray(x).view(xp.int64)
+    if overwrite:
+        bits &= _EXPONENT_BITS
+    return xp.asarray(bits if overwrite else bits & _EXPONENT_BITS).view(xp.float64)
 
 
 def ulp(x: Values, format: Format, xp: Any = np) -> Array:

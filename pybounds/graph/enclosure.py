@@ -7,6 +7,7 @@ from typing import Any
 
 from pybounds.arithmetic.outward import Outward
 from pybounds.arrays.convert import Array, Values
+from pybounds.arrays.reads import on_host
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,14 @@ class Enclosure:
         return Enclosure(self.value, xp.where(self.overflow, math.inf, budget))
 
 
-def least_positive(budget: Array, xp: Any) -> float:
-    least = budget if isinstance(budget, float) else float(budget.min())
-    if least > 0 or isinstance(budget, float):
-        return least or math.inf
-    return float(xp.where(budget > 0, budget, math.inf).min())
+def least_positive(sizes: Values, xp: Any) -> Values:
+    """The least size above zero. That of a tensor stays on its device, for the caller to `read`."""
+    if isinstance(sizes, float):
+        return sizes or math.inf
+    if on_host(sizes) and (least := float(sizes.min())) > 0:
+        return least
+    least = xp.where(sizes > 0, sizes, math.inf).min()
+    return float(least) if on_host(least) else least
 
 
 def is_plain_zero(budget: Values) -> bool:

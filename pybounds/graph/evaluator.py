@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import AbstractContextManager
+from itertools import islice
 from typing import Any, TypeVar
 
 from pybounds.arithmetic.declared import Arithmetic
@@ -11,6 +12,7 @@ from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.resolved import resolve
 from pybounds.arrays.backend import Backend
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import guessing, read
 from pybounds.errors import Refusal
 from pybounds.graph import tiles
 from pybounds.graph.cache import Cache
@@ -185,7 +187,7 @@ class Evaluator:
     def _piece(self, step: Step, tile: Tile, inner: bool) -> Enclosure:
         def compute() -> Enclosure:
             found = self._apply(step, tile)
-            step.usage.least_budget = min(step.usage.least_budget, least_positive(found.budget, step.xp))
+            step.usage.least_budgets.append(least_positive(found.budget, step.xp))
             return found
 
         key = step, "tile", tiles.key(tile)
@@ -241,6 +243,7 @@ class Evaluation:
         """For each node, by its `id`: its step, or itself if it is an input or a constant."""
         self.steps = list(dict.fromkeys(x for x in self.sources.values() if isinstance(x, Step)))
         self._own_theorems: dict[str, None] = {}
+        self._ordinary = self.backend.device is not None
 
     @property
     def citable(self) -> list[str]:
@@ -265,7 +268,11 @@ class Evaluation:
     @property
     def least_budget(self) -> float:
         """The least budget above zero that an inner step has had so far."""
-        return min((step.usage.least_budget for step in self.steps), default=math.inf)
+        found = [step.usage.least_budgets for step in self.steps]
+        numbers = iter(read(*(least for own in found for least in own)))
+        for own in found:
+            own[:] = [min(islice(numbers, len(own)), default=math.inf)]
+        return float(min((own[0] for own in found), default=math.inf))
 
     def rule(self, name: str) -> Rule:
         self._own_theorems[name] = None
@@ -286,6 +293,15 @@ class Evaluation:
     def enclose(self, tile: Tile | None = None) -> Enclosure:
         """Any region of the root; by default all of it."""
         return self.region(self.root, tiles.whole(self.root.shape) if tile is None else tile)
+
+    def enclose_promptly(self, tile: Tile) -> Enclosure:
+        """The same, with few waits for a device: its data is taken to be ordinary, until a tile is not."""
+        if self._ordinary:
+            if (found := guessing(lambda: self.enclose(tile))) is not None:
+                return found
+            self._ordinary = False
+            self.evaluator.forget()
+        return self.enclose(tile)
 
     def region(self, node: Description, region: Tile) -> Enclosure:
         return self.evaluator.enclose(self.sources[id(node)], region)

@@ -13,8 +13,9 @@ from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.formats import get_format
 from pybounds.arithmetic.resolved import resolve
 from pybounds.arrays.backend import Backend
-from pybounds.arrays.convert import Array, Values, to_numpy
+from pybounds.arrays.convert import Array, to_numpy
 from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.arrays.reads import read
 from pybounds.diagnose.cancellation import size_of_terms
 from pybounds.diagnose.estimate import Screen
 from pybounds.errors import Refusal, UsageError
@@ -26,6 +27,7 @@ from pybounds.graph.passes import before_store, declared_for, rewritten
 from pybounds.graph.tiles import Tile
 from pybounds.judge.interval import Elements, Store, examine
 from pybounds.judge.quick import quick_ratios, quick_theorem
+from pybounds.judge.selection import Selection, select
 from pybounds.judge.tally import Tally
 from pybounds.judge.verdict import Status
 from pybounds.proofs.store import Proofs
@@ -98,7 +100,10 @@ class Comparison:
         """Every element's record, a tile at a time, as flat NumPy arrays."""
         with self.evaluation.running():
             for tile, enclosure in self._pieces(only):
-                elements = self._examine(tile, self._actual(tile), self._flat(enclosure), slice(None))
+                flat = self._flat(enclosure)
+                elements = self._examine(
+                    tile, flat, Selection(slice(None), self._actual(tile), flat, self.backend)
+                )
                 yield tile, Elements(**{name: to_numpy(array) for name, array in vars(elements).items()})
         self._forget()
         self.evaluation.evaluator.forget()
@@ -119,7 +124,7 @@ class Comparison:
         """An op's tile may suit its arithmetic and be too large for a cache, so it is cut again."""
         xp = self.backend.xp
         for tile in self.evaluation.tiles() if only is None else only:
-            enclosure, shape = self.evaluation.enclose(tile), tiles.extent(tile)
+            enclosure, shape = self.evaluation.enclose_promptly(tile), tiles.extent(tile)
             if xp is not np or math.prod(shape) <= _MOST_AT_ONCE:
                 yield tile, enclosure
                 continue
@@ -139,78 +144,82 @@ class Comparison:
         self, tile: Tile, enclosure: Enclosure, tally: Tally, statuses: Array | None, screen: Screen | None
     ) -> None:
         xp, actual, flat = self.backend.xp, self._actual(tile), self._flat(enclosure)
-        resolution, worst = self._add_resolution(tally, flat), 0.0
-        theorem = quick_theorem(self.store)
-        if theorem is None or self._near_floor(flat):
-            places = xp.arange(len(actual), device=self.backend.device)
+        resolution, least_budget = self._measure(tally, flat)
+        theorem, chosen, worst = quick_theorem(self.store), None, 0.0
+        if theorem is None or self._near_floor(least_budget):
+            chosen = Selection(slice(None), actual, flat, self.backend)
         else:
             self.evaluation.rule(theorem)
             ratio, places = quick_ratios(actual, flat, self.store, xp)
+            if len(places) < len(actual):
+                # The cleared element that is closest to its bound may be the one to report.
+                closest = xp.argmax(ratio).reshape(1)
+                if len(places) or xp is not np or (worst := float(ratio[closest[0]])) > tally.worst_ratio:
+                    places = xp.concat([closest, places])
             tally.counts[Status.CERTIFIED] += len(actual) - len(places)
-            closest = xp.argmax(ratio).reshape(1)
-            if len(places) < len(actual) and (worst := float(ratio[closest][0])) > tally.worst_ratio:
-                tally.consider(tile, closest, self._examine(tile, actual, flat, closest), [0])
+            if len(places):
+                chosen = select(places, actual, flat, self.backend)
 
         found = np.full(len(actual) if statuses is not None else 0, Status.CERTIFIED, np.int8)
-        if len(places):
-            elements = self._examine(tile, actual, flat, places)
-            worst = max(worst, tally.add(tile, places, elements, xp))
+        if chosen:
+            elements = self._examine(tile, flat, chosen)
+            worst = max(worst, tally.add(tile, chosen.indices, elements, chosen.backend.xp))
             if statuses is not None:
-                found[to_numpy(places)] = to_numpy(elements.status)
+                found[to_numpy(chosen.indices)] = to_numpy(elements.status)
         if statuses is not None:
             statuses[tile] = found.reshape(tiles.extent(tile))
         if screen and not tally.failing_tiles:
             screen.look(tile, actual, flat, resolution, worst)
 
-    def _add_resolution(self, tally: Tally, flat: Enclosure) -> float:
-        """Returns the tile's own, which is infinite if part of it has no bound."""
+    def _measure(self, tally: Tally, flat: Enclosure) -> tuple[float, float]:
+        """The tile's resolution, which is infinite if part of it has no bound, and its least budget."""
         xp = self.backend.xp
         stride = _RESOLUTION_STRIDE if self.root.size > 2 * tiles.ELEMENTS else 1
         sample = flat.map(lambda array: array[::stride], xp)
         size = abs(sample.value)
         allowance = sample.budget + self.store.rounding_error(size, xp)
-        sums = float(allowance.sum()), float(size.sum())
+        *sums, least_budget = read(allowance.sum(), size.sum(), least_positive(flat.budget, xp))
         bounded = math.isfinite(sum(sums))
         if not bounded:
             known = xp.isfinite(allowance + size)
-            sums = float(allowance[known].sum()), float(size[known].sum())
+            sums = read(allowance[known].sum(), size[known].sum())
         tally.allowance_sum += sums[0]
         tally.exact_sum += sums[1]
-        return sums[0] / sums[1] if bounded and sums[1] else math.inf
+        return sums[0] / sums[1] if bounded and sums[1] else math.inf, least_budget
 
-    def _examine(self, tile: Tile, actual: Array, flat: Enclosure, places: Values) -> Elements:
-        xp = self.backend.xp
-        chosen = flat.map(lambda array: array[places], xp)
-        elements = examine(actual[places], chosen, self.store, xp)
+    def _examine(self, tile: Tile, flat: Enclosure, chosen: Selection) -> Elements:
+        xp = chosen.backend.xp
+        elements = examine(chosen.actual, chosen.enclosure, self.store, xp)
         status = elements.status
         open_ = (status == Status.CERTIFIED.value) | (status == Status.BELOW_RESOLUTION.value)
-        if (self._ftz or self._near_floor(chosen) or self._store_may_flush(chosen)) and xp.any(open_):
-            strict = self._flat(self._without_underflow.enclose(tile)).map(lambda array: array[places], xp)
-            without = examine(actual[places], strict, replace(self.store, flush=False), xp).status
+        near_floor = self._ftz or self._near_floor(float(least_positive(chosen.enclosure.budget, xp)))
+        if (near_floor or self._store_may_flush(chosen)) and xp.any(open_):
+            strict = self._flat(self._without_underflow.enclose(tile)).map(chosen.of, self.backend.xp)
+            without = examine(chosen.actual, strict, replace(self.store, flush=False), xp).status
             needed = without >= Status.MISMATCH.value
             widened = (without <= Status.ZERO.value) & (status != Status.CERTIFIED.value)
             status[open_ & (needed | widened)] = Status.AMBIGUOUS_AT_FLOOR.value
-        self._find_cancelled(tile, flat, places, elements)
+        self._find_cancelled(tile, flat, chosen, elements)
         return elements
 
-    def _store_may_flush(self, chosen: Enclosure) -> bool:
+    def _store_may_flush(self, chosen: Selection) -> bool:
         format = self.store.format
         return bool(
             self.store.flush
             and format
-            and least_positive(abs(chosen.value), self.backend.xp) < format.min_normal
+            and least_positive(abs(chosen.enclosure.value), chosen.backend.xp) < format.min_normal
         )
 
-    def _find_cancelled(self, tile: Tile, flat: Enclosure, places: Array, elements: Elements) -> None:
+    def _find_cancelled(self, tile: Tile, flat: Enclosure, chosen: Selection, elements: Elements) -> None:
         """Where terms cancel exactly in nearly all of a tile, a bound that is small beside them is sharp."""
-        xp, status, least = self.backend.xp, elements.status, _NEARLY_ALL * len(flat.value)
+        xp, status, least = chosen.backend.xp, elements.status, _NEARLY_ALL * len(flat.value)
         if len(status) < least:
             return
         blunt = status == Status.BELOW_RESOLUTION.value
         cancelled = blunt & (abs(elements.exact) < elements.allowance * _AS_ZERO)
         if xp.any(cancelled) and int(xp.count_nonzero(cancelled | (status == Status.ZERO.value))) >= least:
             with suppress(Refusal, UsageError):
-                terms = size_of_terms(self.evaluation, tile, flat.value)[places]
+                terms = chosen.of(size_of_terms(self.evaluation, tile, flat.value))
                 # One draw measures each element's terms only roughly, so the tile is judged as a whole.
                 sharp = int(xp.count_nonzero(cancelled & (3 * elements.allowance <= terms)))
                 if 2 * sharp >= int(xp.count_nonzero(cancelled)):
@@ -227,12 +236,12 @@ class Comparison:
             latest=self.evaluation.evaluator.latest,
         )
 
-    def _near_floor(self, enclosure: Enclosure) -> bool:
+    def _near_floor(self, least_budget: float) -> bool:
         """Whether the underflow allowance can be a visible share of a budget. It never decides a mismatch."""
         rounders = self.evaluation.rounders
         if not rounders:
             return False
-        least = min(self.evaluation.least_budget, least_positive(enclosure.budget, self.backend.xp))
+        least = min(self.evaluation.least_budget, least_budget)
         if least < math.sqrt(max(rounder.format.min_normal for rounder in rounders)):
             return True
         return any(rounder.flush for rounder in rounders) and self._has_subnormal_input
@@ -243,6 +252,9 @@ class Comparison:
             if node.array is not None and node.dtype and is_float(node.dtype):
                 least = get_format(node.dtype, self.proofs).min_normal
                 for tile in tiles.grid(node.shape, self.evaluation.tile_shape(node)):
-                    if least_positive(abs(self.backend.widen(node.array[tile])), self.backend.xp) < least:
+                    if (
+                        float(least_positive(abs(self.backend.widen(node.array[tile])), self.backend.xp))
+                        < least
+                    ):
                         return True
         return False

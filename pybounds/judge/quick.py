@@ -7,6 +7,7 @@ from typing import Any
 
 from pybounds.arithmetic.rounding import binade
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import on_host, usually_within
 from pybounds.graph.enclosure import Enclosure
 from pybounds.judge.interval import Store
 
@@ -29,22 +30,22 @@ def quick_ratios(actual: Array, flat: Enclosure, store: Store, xp: Any) -> tuple
     format = store.format
     assert format is not None
     size, allowance = abs(flat.value), abs(actual)
-    allowance = binade(xp.minimum(allowance, size), xp)
+    xp.minimum(allowance, size, out=allowance)
+    allowance = binade(allowance, xp, overwrite=True)
     allowance *= 2.0 ** (store.directed - format.precision)
     allowance += flat.budget
     ratio = actual - flat.value
     ratio /= allowance
-    ratio = abs(ratio)
+    xp.abs(ratio, out=ratio)
 
-    cleared = ratio < 1
-    if not float(size.min()) >= 2 * format.min_normal:
-        cleared &= size >= 2 * format.min_normal
-    if not float(size.max()) <= format.max_finite / 2:
-        cleared &= size <= format.max_finite / 2
-    size /= 4
-    cleared &= size >= flat.budget
+    left = ~(ratio < 1)
+    least, greatest = 2 * format.min_normal, format.max_finite / 2
+    if not (on_host(size) and usually_within(size, least, greatest)):
+        left |= size.clip(least, greatest) != size
+    size *= 0.25
+    left |= size < flat.budget
     if flat.overflow is not None:
-        cleared &= ~flat.overflow
-    places = xp.nonzero(~cleared)[0]
+        left |= flat.overflow
+    places = xp.nonzero(left)[0]
     ratio[places] = -1.0
     return ratio, places

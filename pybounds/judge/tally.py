@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import read
 from pybounds.graph import tiles
 from pybounds.graph.tiles import Tile
 from pybounds.judge.interval import Elements
@@ -55,15 +56,17 @@ class Tally:
             return self.worst_ratio
         if present > Status.ZERO and self.first_unchecked is None:
             self.first_unchecked = _index(tile, int(places[xp.argmax(status)]))
-        return self.consider(tile, places, elements, [int(xp.argmax(elements.ratio))])
+        return self._consider(tile, places, elements, [int(xp.argmax(elements.ratio))])
 
-    def consider(self, tile: Tile, places: Array, elements: Elements, chosen: list[int]) -> float:
+    def _consider(self, tile: Tile, places: Array, elements: Elements, chosen: list[int]) -> float:
         """Keeps the `chosen` elements if they are among the worst. Returns the ratio of the last."""
-        columns = elements.actual, elements.exact, elements.low, elements.high, elements.ratio
+        columns = places, elements.status, elements.actual, elements.exact, elements.low, elements.high
         for at in chosen:
-            actual, exact, low, high, ratio = (float(column[at]) for column in columns)
-            status = Status(int(elements.status[at])).name.lower()
-            self.worst.append(Element(_index(tile, int(places[at])), actual, exact, low, high, ratio, status))
+            place, code, actual, exact, low, high, ratio = read(
+                *(each[at] for each in (*columns, elements.ratio))
+            )
+            status = Status(int(code)).name.lower()
+            self.worst.append(Element(_index(tile, int(place)), actual, exact, low, high, ratio, status))
         self.worst.sort(key=lambda element: -element.ratio)
         failing = [element for element in self.worst[:KEPT_FAILURES] if element.ratio > 1]
         self.worst = failing or self.worst[:1]
@@ -73,7 +76,7 @@ class Tally:
         self.failing_tiles.append(tile)
         failing = xp.nonzero(elements.status >= Status.MISMATCH.value)[0]
         order = xp.argsort(-elements.ratio[failing], stable=True)[:KEPT_FAILURES]
-        self.consider(tile, places, elements, failing[order].tolist())
+        self._consider(tile, places, elements, failing[order].tolist())
         rest, box = places[failing], []
         for part in reversed(tile):
             along, rest = rest % (part.stop - part.start), rest // (part.stop - part.start)

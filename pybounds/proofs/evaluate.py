@@ -15,7 +15,8 @@ import numpy as np
 
 from pybounds.arrays.convert import Values
 from pybounds.errors import Refusal
-from pybounds.proofs.compiled import Compiled, DeviceFrame, Frame, Unsuited
+from pybounds.proofs.compiled import Compiled
+from pybounds.proofs.frames import DeviceFrame, Frame, Unsuited
 from pybounds.proofs.intervals import Interval, Intervals
 from pybounds.proofs.scalars import ONE, ZERO, Span, round_down, round_up
 from pybounds.proofs.specialise import Linear, Program

@@ -7,6 +7,7 @@ from operator import and_, or_
 from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.rounding import round_to
 from pybounds.arrays.convert import Array, Values
+from pybounds.arrays.reads import usually
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 
@@ -61,7 +62,7 @@ def may_overflow(step: Step, found: Enclosure, where: Values | None) -> Enclosur
 def overflowing(step: Step, rounder: Rounder, value: Array, error: Array) -> Array | None:
     """Where a finite `value`, held up to `error` off, may overflow on being rounded. None if nowhere."""
     xp, size = step.xp, abs(value) + error
-    if xp.all(size < rounder.format.max_finite):
+    if usually(size < rounder.format.max_finite):
         return None
     rounded = round_to(size, rounder.format, "up" if rounder.directed else "nearest", xp)
     mask = xp.isfinite(value) & ~(rounded <= rounder.format.max_finite)

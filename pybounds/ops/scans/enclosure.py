@@ -165,7 +165,7 @@ def enclose_products(step: Step, found: _Products, multiplications: Values) -> E
     smallest = least_positive(
         step.xp.where(found.zero | found.nan | found.infinite, 0.0, reach / found.large), step.xp
     )
-    step.usage.least_budget = min(step.usage.least_budget, smallest)
+    step.usage.least_budgets.append(smallest)
     # An infinity may meet a product that underflowed, and give a NaN.
     overflow = ~(shared["large"] < kernel.format.max_finite) & ~found.nan
     return may_overflow(step, result, overflow)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pybounds.arithmetic.outward import upper_sum
 from pybounds.arrays.convert import Array, Values
+from pybounds.arrays.reads import usually
 from pybounds.graph.enclosure import Enclosure, is_plain_zero
 from pybounds.graph.step import Step
 from pybounds.proofs.evaluate import BoundOf, Rule, combined_bound
@@ -134,17 +135,17 @@ class Measured:
         return greatest <= self.summation.max_finite
 
     def _overflow(self) -> Array | None:
-        totals, largest = self.totals, float(self.totals.magnitude.max())
-        if largest < 2.0**1000:
-            # Powers of two, so that tiles share the evaluation.
-            above, terms = 2.0 ** math.frexp(largest)[1], 2 ** most(totals.terms).bit_length()
+        # Most sums are far inside the range, and one evaluation of the rule then serves all their tiles.
+        totals, modest = self.totals, math.sqrt(self.summation.max_finite)
+        terms = 2 ** most(totals.terms).bit_length()
 
-            def all_fit() -> Array:
-                rule, variables = self._upper_rule(above, totals.single)
-                return self.fits(magnitude := rule.bound(**variables), magnitude, terms)
+        def all_fit() -> Array:
+            rule, variables = self._upper_rule(modest, totals.single)
+            return self.fits(magnitude := rule.bound(**variables), magnitude, terms)
 
-            if self.step.once(("fits", self.summation, above, terms, totals.single, totals.length), all_fit):
-                return None
+        key = "fits", self.summation, terms, totals.single, totals.length
+        if self.step.once(key, all_fit) and usually(totals.magnitude.max() <= modest):
+            return None
         drift = self.step.total(self.dot_input_error(), self.reference_error())
         overflow = ~self.fits(self.magnitude, upper_sum(abs(self.totals.value), drift))
         return overflow if self.step.xp.any(overflow) else None

@@ -9,6 +9,7 @@ from typing import Any
 from pybounds.arithmetic.formats import Format, Rounder
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
+from pybounds.arrays.reads import read
 from pybounds.graph.enclosure import Enclosure, least_positive
 from pybounds.graph.step import Step
 from pybounds.rules.operands import cut_to, flushed, with_budget
@@ -34,7 +35,7 @@ class Operand:
     expand: Expand
     lightly_padded: bool = False
     """`expand` fills in so few zeros that a large sum may count them as terms."""
-    coarsest: dict[int, float] = field(default_factory=dict)
+    coarsest: dict[int, Array] = field(default_factory=dict)
     """What `quanta.may_fit` has found along each axis, for the next tile."""
 
     @property
@@ -100,10 +101,7 @@ def _read(
     xp = step.xp
     short = dtype in ("float32", "float16", "bfloat16", "e4m3fn", "e5m2") and step.device is None
     sizes = _sizes(x, xp, short)
-    least, greatest = _extremes(sizes)
-    has_zeros = not least > 0
-    if has_zeros:
-        least = least_positive(sizes, xp) if math.prod(sizes.shape) else math.inf
+    has_zeros, least, greatest = _extremes(sizes, xp)
 
     held = x
     if flush_below and not (x.exact and least >= flush_below):
@@ -131,5 +129,9 @@ def _sizes(x: Enclosure, xp: Any, short: bool) -> Array:
     return xp.asarray(xp.abs(x.value, dtype=xp.float32, casting="same_kind") if short else abs(x.value))
 
 
-def _extremes(sizes: Array) -> tuple[float, float]:
-    return (float(sizes.min()), float(sizes.max())) if math.prod(sizes.shape) else (0.0, 0.0)
+def _extremes(sizes: Array, xp: Any) -> tuple[bool, float, float]:
+    """Whether there may be zeros, the least size above zero, and the greatest."""
+    if not math.prod(sizes.shape):
+        return True, math.inf, 0.0
+    lowest, least, greatest = read(sizes.min(), least_positive(sizes, xp), sizes.max())
+    return not lowest > 0, least, greatest

@@ -5,6 +5,7 @@ from typing import Any
 
 from pybounds.arithmetic.rounding import binade
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import usually
 from pybounds.rules.sums.operand import Operand
 
 COARSEST = 2.0**960
@@ -30,13 +31,13 @@ def of_terms(x: Operand, xp: Any) -> Array:
 def may_fit(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> bool:
     """Whether a few leading terms leave room for any element to be exact. It only saves work."""
 
-    def coarsest(x: Operand, axis: int) -> float:
+    def coarsest(x: Operand, axis: int) -> Array:
         if axis not in x.coarsest:
             sample = x.value[..., :_SAMPLE] if axis == -1 else x.value[..., :_SAMPLE, :]
-            x.coarsest[axis] = float(xp.min(lowest_bit(sample, xp), axis=axis).max())
+            x.coarsest[axis] = xp.min(lowest_bit(sample, xp), axis=axis).max()
         return x.coarsest[axis]
 
-    return not float(magnitude.min()) > 2.0 ** (width + 1) * coarsest(a, -1) * coarsest(b, -2)
+    return not usually(magnitude.min() > 2.0 ** (width + 1) * coarsest(a, -1) * coarsest(b, -2))
 
 
 def of_products(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> Array:
