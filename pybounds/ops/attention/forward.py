@@ -15,7 +15,7 @@ from pybounds.ops.attention.rows import Rows, above
 from pybounds.ops.attention.scan import KEYS, scan
 from pybounds.ops.attention.scores import Facts, K
 from pybounds.ops.attention.specials import hidden_hazards, output_specials, row_specials
-from pybounds.rules.summation import most
+from pybounds.rules.summation import most, upper
 
 THEOREM = "PyBounds.attention_online"
 
@@ -59,7 +59,7 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
         return output_specials(step, Enclosure(step.array(0.0)), facts), None, {}
     _, kernel, checker = _rows(step, facts)
     total = facts["total"].clip(1, None)
-    value, value_sum = facts["value"] / total, facts["value_sum"]
+    value, value_sum = facts["value"] / total, _value_sum(step, facts["value_sum"])
     magnitude, size = facts["size"] / total, abs(value)
     greatest = above(float(xp.max(value_sum)), 1)
 
@@ -84,6 +84,11 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
         "keys": facts["keys"],
     }
     return output_specials(step, Enclosure(value, budget, overflow), facts), kernel, variables
+
+
+def _value_sum(step: Step, found: Array) -> Array:
+    """At least `Σ|v|`, from its float64 sum. Each term is itself a sum, of a size and an error."""
+    return step.xp.where(found == 0, 0.0, upper(step, found, 2 * step.node.inputs[K].shape[-2]))
 
 
 def _typical_error(step: Step, facts: Facts, **sizes: Array) -> Array:

@@ -7,8 +7,11 @@ import math
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from pybounds.arithmetic.accuracy import reference_error
 from pybounds.arithmetic.limits import LAG_BINADES
-from pybounds.arithmetic.outward import Outward
+from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array, Values
 from pybounds.graph.step import Step
 from pybounds.ops.attention.constants import Constants
@@ -130,10 +133,11 @@ class Rows:
     def _tail(self) -> float:
         return math.exp(1 - self.kernel.cutoff) if self.step.kernel.underflow else 0
 
-    @property
+    @cached_property
     def _log_size(self) -> float:
         boost: Any = self._common["boost"]
-        return math.log(boost * max(1, self.step.node.inputs[K].shape[-2]))
+        found = math.log((Outward.exact(boost) * max(1, self.step.node.inputs[K].shape[-2])).upper)
+        return float(upper_sum(found, reference_error(self.step.checker, "log", np.asarray(found))))
 
     @cached_property
     def scores(self) -> dict[str, Any]:
