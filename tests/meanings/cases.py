@@ -1,0 +1,190 @@
+"""The small descriptions, and the declarations, under which the rules are watched."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import ml_dtypes
+import numpy as np
+
+import pybounds as pb
+from pybounds.arithmetic import machine
+from pybounds.graph.description import describe
+from pybounds.graph.evaluator import Evaluation
+from pybounds.ops.regrouping.polynomials import regrouped
+from tests.meanings.recording import Use, recorded
+from tests.ops.table import MATRIX, ROWS, gradient_of
+
+
+@dataclass(frozen=True)
+class Setting:
+    dtype: type
+    declared: dict
+    blurred: bool = False
+    """The inputs carry errors."""
+    signed: bool = True
+
+    @property
+    def sharp(self):
+        """Whether the variables must be close. With mixed signs, errors that move one way may cancel."""
+        return not (self.blurred and self.signed)
+
+
+# Float64 inputs make the checker's own arithmetic round, so that a missing outward step shows.
+_WIDE = {"profile": "ieee", "acc": "float64", "rounding": "any"}
+SETTINGS = {
+    "float64": Setting(np.float64, _WIDE),
+    "blurred": Setting(np.float64, _WIDE, blurred=True),
+    "blurred and positive": Setting(np.float64, _WIDE, blurred=True, signed=False),
+    "gpu": Setting(
+        ml_dtypes.bfloat16, {"profile": "nvidia-sm90", "math": "fast", "intermediates": "bfloat16"}
+    ),
+    "flushing": Setting(np.float16, {"profile": "ieee", "ftz": True, "partials": "float16"}),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    spec: Callable
+    inputs: list
+    """For each argument, a shape to fill with normal values, or a function of a generator."""
+    declared: dict = field(default_factory=dict)
+    settings: tuple[str, ...] = tuple(SETTINGS)
+    converts_tables: bool = False
+    """Also watch the accuracy tables being converted, which is otherwise done once in a process."""
+
+    def evaluation(self, setting: Setting) -> Evaluation:
+        rng = np.random.default_rng(0)
+
+        def argument(each):
+            x = np.asarray(each(rng) if callable(each) else rng.standard_normal(each))
+            if x.dtype.kind != "f":
+                return x
+            x = x if setting.signed else np.where(np.isfinite(x), abs(x), x)
+            error = rng.random(x.shape) * 2.0**-12 * np.where(np.isfinite(x), abs(x), 0)
+            return pb.tensor(x, error=error) if setting.blurred else x.astype(setting.dtype)
+
+        declared = pb.Arithmetic(**setting.declared | self.declared)
+        return Evaluation(self.spec(*map(argument, self.inputs)), declared)
+
+
+def _convolutions(rank):
+    """Grouped, strided and padded, which the table's rows are not."""
+    x, weight, out = (1, 2, *[1] * (rank - 1), 4), (2, 1, *[1] * (rank - 1), 3), (1, 2, *[1] * (rank - 1), 2)
+    options = {"stride": 2, "padding": (*[0] * (rank - 1), 1), "groups": 2}
+
+    def case(name, inputs, **more):
+        def spec(*arrays):
+            return getattr(pb, name)(*arrays, **options, **more)
+
+        return {name: Case(spec, inputs, settings=("gpu", "blurred and positive"))}
+
+    return (
+        case(f"conv{rank}d", [x, weight, (2,)])
+        | case(f"conv_transpose{rank}d", [out, weight])
+        | case(f"conv{rank}d_grad_input", [out, weight], input_shape=x)
+        | case(f"conv{rank}d_grad_weight", [out, x], weight_shape=weight)
+    )
+
+
+def _sparse(*shape):
+    return lambda rng: rng.standard_normal(shape) * (rng.random(shape) < 0.6)
+
+
+def _tiny(*shape):
+    """Some are subnormal in float16."""
+    return lambda rng: rng.standard_normal(shape) * 2.0 ** rng.integers(-20, 0, shape)
+
+
+def _whole(*shape):
+    return lambda rng: rng.integers(-9, 9, shape) / 4
+
+
+def _masked(*shape):
+    return lambda rng: np.where(np.tri(*shape, 1) > 0, 3 * rng.standard_normal(shape), -np.inf)
+
+
+def _huge(*shape):
+    """Sums of their products come near the end of float64's range."""
+    return lambda rng: rng.standard_normal(shape) * 2.0**510
+
+
+def _far(rng):
+    """Some keys are past the cutoff, in float64 too."""
+    return rng.standard_normal((3, 5)) - [0, 0, 30, 900, 1000]
+
+
+def _near_ties(rng):
+    return 1 + rng.integers(0, 8, (3, 5)) * 2.0**-13
+
+
+def _q4_blocks(rng):
+    scales = rng.uniform(0.01, 0.1, (1, 2)).astype("<f2").view(np.uint8)
+    return np.concatenate([scales, rng.integers(0, 256, (1, 16), np.uint8)], axis=1)
+
+
+def _smaller(name, inputs):
+    """Three rows are enough where all the inputs have the table's usual shapes."""
+    usual = all(each in (MATRIX, MATRIX[1:]) for each in inputs) and name not in ("reshape", "label")
+    return [(3, MATRIX[1]) if each == MATRIX else each for each in inputs] if usual else inputs
+
+
+_HEAD = [(3, 2), (4, 2), (4, 2)]
+_FLOAT64 = ("float64", "blurred", "blurred and positive")
+_SEQUENTIAL = {"order": "sequential"}
+
+CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.items()} | {
+    **_convolutions(1),
+    **_convolutions(2),
+    **_convolutions(3),
+    "sigmoid": Case(pb.sigmoid, [(12,)], converts_tables=True),
+    "erfc": Case(pb.erfc, [(12,)], {"profile": "nvidia-sm80"}),
+    "negative": Case(lambda x: -describe(x), [_tiny(12)]),
+    "add, of a constant": Case(lambda x: describe(x) + 0.1, [(4,)]),
+    "add, of wider operands": Case(
+        lambda x, y: describe(x) + y, [(4,), (4,)], {"acc": "float32"}, ("blurred",)
+    ),
+    "divide, exactly": Case(lambda x: describe(x) / 4, [(4,)]),
+    "matmul": Case(pb.matmul, [_sparse(3, 6), _sparse(6, 3), _sparse(3)]),
+    "matmul, of subnormals": Case(
+        pb.matmul, [_tiny(2, 6), (6, 2)], {"profile": "nvidia-sm80"}, ("flushing",)
+    ),
+    "matmul, with promotion": Case(pb.matmul, [(2, 9), (9, 2)], {"depth": 2, "promote_every": 4}),
+    "matmul, exactly": Case(pb.matmul, [_whole(2, 4), _whole(4, 2)]),
+    "matmul, near overflow": Case(pb.matmul, [_huge(3, 4), _huge(4, 3)], settings=_FLOAT64),
+    "matmul, in order": Case(pb.matmul, [_sparse(2, 5), (5, 2)], _SEQUENTIAL, _FLOAT64),
+    "scaled_matmul": Case(lambda *xs: pb.scaled_matmul(*xs, block=2), [(3, 4), (4, 3), (3, 2), (2, 3), (3,)]),
+    "sum": Case(lambda x: describe(x).sum(-1), [_sparse(5, 7)]),
+    "sum, exactly": Case(lambda x: describe(x).sum(-1), [_whole(3, 5)]),
+    "sum, in order": Case(lambda x: describe(x).sum(-1), [_sparse(3, 5)], _SEQUENTIAL, (*_FLOAT64, "gpu")),
+    "mean, exactly": Case(lambda x: describe(x).mean(-1), [_whole(3, 4)]),
+    "max": Case(lambda x: describe(x).max(-1), [_near_ties]),
+    "argsort": Case(lambda x: pb.argsort(x, -1), [_near_ties]),
+    "logcumsumexp": Case(pb.logcumsumexp, [(2, 4)]),
+    "regrouped": Case(
+        lambda a, b, c: regrouped(pb.matmul(a, b) * c, pb.Arithmetic(regroup=True)), [(2, 3), (3, 2), (2,)]
+    ),
+    "dequantize, with an offset": Case(lambda blocks: pb.dequantize(blocks, "Q4_1"), [_q4_blocks]),
+    "softmax, masked": Case(pb.softmax, [_masked(4, 5)]),
+    "log_softmax, far down": Case(pb.log_softmax, [_far], settings=("float64", "blurred", "gpu")),
+    "attention": Case(lambda *qkv: pb.attention(*qkv, causal=True), _HEAD),
+    "attention, of all keys": Case(pb.attention, [(1, 2), (6, 2), (6, 2)], settings=("float64",)),
+    "attention, with a cap and a bias": Case(
+        lambda q, k, v, mask: pb.attention(q, k, v, mask=mask, softcap=2.0), [*_HEAD, _masked(3, 4)]
+    ),
+    "attention_lse": Case(lambda *qkv: pb.attention(*qkv, causal=True, return_lse=True)[1], _HEAD),
+    **dict.fromkeys(
+        ["attention_correction", "attention_probabilities"],
+        Case(gradient_of(lambda *qkv: pb.attention(*qkv, causal=True)), [*_HEAD, (3, 2)]),
+    ),
+}
+"""Each name starts with the op whose steps are watched. These replace or add to the table's rows."""
+
+
+def uses(name: str) -> Iterator[tuple[str, Use]]:
+    """Each use of a rule in a case, with the name of its setting."""
+    for setting in CASES[name].settings:
+        if CASES[name].converts_tables:
+            machine._recorded.cache_clear()
+        evaluation = CASES[name].evaluation(SETTINGS[setting])
+        with evaluation.running():
+            yield from ((setting, use) for use in recorded(evaluation, name.partition(",")[0]))

@@ -1,0 +1,126 @@
+"""Arithmetic, casts, choices and functions."""
+
+import math
+
+import mpmath
+import numpy as np
+
+from pybounds.graph.enclosure import Enclosure
+from tests.meanings import values
+from tests.meanings.comparing import Loose, reads
+from tests.meanings.terms import precisely
+
+_ASSUMED = {name: precisely(getattr(mpmath, name)) for name in ("sin", "cos", "erf")}
+_ERRS_ANYWAY = {
+    "inexact": Loose("It is not looked into where an operand errs, or is a long float64.", math.inf)
+}
+_TINY = {"tiny": Loose("It covers the underflow of the library's calls too, which may flush.", math.inf)}
+_SCALE = {"least_scale greatest_scale": Loose("A kernel's constant may have four digits.", 1.0002)}
+
+
+@reads("negate_error abs_error sin_error cos_error erf_error erfc_error")
+@reads("exp_error exp2_error expm1_error log_error log1p_error sqrt_error rsqrt_error reciprocal_error")
+@reads("tanh_error sigmoid_error silu_error gelu_error gelu_tanh_error", loose=_TINY | _SCALE)
+@reads("softplus_error", within="enclosure", loose=_TINY)
+@reads("softplus_error", unchecked={"skipped": "The checker never returns `x` in place of the result."})
+def _(at):
+    # The format that `u` and `min_normal` speak of is either of those that a step may round to.
+    rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
+    scale = precisely(lambda two: mpmath.sqrt(two / mpmath.pi))(2)
+    return at.both(x=0) | _ASSUMED | {"r": values.either(rounders), "scale": scale}
+
+
+@reads("add_error subtract_error multiply_error divide_error divide_exact", loose=_ERRS_ANYWAY)
+@reads("maximum_error minimum_error compare_error")
+def _(at):
+    return at.both(x=0, y=1) | {"r": at.acc}
+
+
+@reads("multiply_error", within="_factors", loose=_ERRS_ANYWAY)
+def _(at):
+    call = at.callers["product"]
+    return at.both(x=call["x"], y=call["y"]) | {"r": at.acc}
+
+
+@reads("divide_error", within="_mean")
+def _(at):
+    call = at.callers["_mean"]
+    return at.both(x=call["x"], y=call["y"]) | {"r": at.acc}
+
+
+@reads("where_error")
+def _(at):
+    holds, (x, y) = at.exact(0) != 0, (at.both(x=1), at.both(x=2))
+    # The rule's `x` is the branch that the reference takes.
+    taken = {name: np.where(holds, x[name], y[name]) for name in x}
+    other = {name.replace("x", "y"): np.where(holds, y[name], x[name]) for name in x}
+    return taken | other | {"condition": True, "condition'": at.held(0) == at.exact(0)}
+
+
+@reads("where_error", within="either")
+def _(at):
+    return at.both(x=0, y=1) | {"condition": True, "condition'": False}
+
+
+def _target(at):
+    return at.step.rounder(at.params["format"] or at.step.arithmetic.intermediates, flush=False)
+
+
+@reads("cast_error", loose={"inexact": Loose("An inner value may be rounded at any scale.", math.inf)})
+def _(at):
+    return at.both(x=0) | {"r": values.rounder(_target(at))}
+
+
+@reads("cast_error", within="_inner", loose={"inexact": Loose("Only a zero is taken as exact.", math.inf)})
+def _(at):
+    rounder = at.step.rounder(at.step.arithmetic.intermediates)
+    return at.both(x=at.callers["_inner"]["x"]) | {"r": values.rounder(rounder)}
+
+
+@reads("cast_nearest_error")
+def _(at):
+    both = at.both(x=0)
+    return both | {"f": values.format(_target(at).format), "trials": values.each(lambda x: (x,), both["x'"])}
+
+
+@reads("constant_error")
+def _(at):
+    return {"r": values.rounder(at.step.kernel.acc)}
+
+
+@reads("quantize floor_error", unchecked={"centre": "Any point will do. It is the enclosure's value."})
+def _(at):
+    """The cases' codes are integers, rounded to nearest, and none is at a tie."""
+    low, high = at.params.get("limits") or (-math.inf, math.inf)
+    return at.both(x=0) | {"code": lambda x: min(max(round(x), low), high)}
+
+
+@reads(
+    "dequantize dequantize_rounded",
+    loose={"limit": Loose("It is the most that the layout can hold.", math.inf)},
+)
+def _(at):
+    fields = at.callers["enclose_dequantize"]["fields"]
+    named = {"scale": fields.scale, "offset": fields.offset, "a": fields.group, "b": fields.code}
+    rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
+    found = {name: at.number(each) for name, each in (named | {"c": fields.minimum}).items()}
+    return found | {"r": values.either(rounders)}
+
+
+@reads("cast_error", within="_last_rounding")
+def _(at):
+    value = Enclosure(at.callers["_last_rounding"]["value"])
+    return at.both(x=value) | {"r": values.rounder(at.machine.inner or at.machine.acc)}
+
+
+@reads("rope")
+def _(at):
+    """The case pairs the halves of a row."""
+    x, cos, sin = (at.both(x=index) for index in range(3))
+    found = {}
+    for name in x:
+        found[name] = x[name]
+        found[name.replace("x", "p")] = np.roll(x[name], x[name].shape[-1] // 2, axis=-1)
+        found[name.replace("x", "c")] = np.tile(cos[name], 2)
+        found[name.replace("x", "s")] = np.tile(sin[name], 2)
+    return found
