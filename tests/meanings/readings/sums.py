@@ -13,7 +13,6 @@ from tests.meanings.terms import lean
 from tests.meanings.values import along, each, places
 
 _REBASED = Loose("A kernel may also change the base, which rounds as two more terms would.", plus=9)
-_BY_TILE = Loose("Unless a sum may overflow, one power of two serves a whole tile.", math.inf)
 _ROUNDED = Loose("It allows for a rounding of each product of an operand and its scale.", plus=1e-6)
 _SCALED_FIRST = {"input_error from_a from_b": _ROUNDED}
 _SCALED_AFTER = {"input_error": _ROUNDED, "reach": Loose("It takes the largest scale for every block.", 4)}
@@ -55,7 +54,7 @@ def _(at):
     return multiplying(at) | _factors(at, at.held) | found
 
 
-@reads("subtotal_range", within="matmul", loose={"relative absolute magnitude total": _BY_TILE})
+@reads("subtotal_range", within="matmul")
 def _(at):
     known, ks = multiplying(at) | _factors(at, at.held), places(at.step.node.inputs[0].shape[-1])
     of_products = lean["PyBounds.dotTerms"](known["leastA"])(known["leastB"])(ks)
@@ -63,6 +62,7 @@ def _(at):
     return {"s": values.summation(at.callers["fits"]["self"].summation), "terms": terms}
 
 
+excuse("subtotal_range", "It asks whether every sum of up to a given size fits.", within="all_fit")
 excuse("subtotal_range", "One helper applies it for every sum, and is compared for `matmul`.")
 excuse("dot_exact sum_exact", "An integer accumulator is not a `Summation`.", within="_exact_or_unknown")
 excuse(
