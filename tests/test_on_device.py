@@ -9,6 +9,7 @@ import torch
 import pybounds as pb
 from pybounds.arrays.convert import to_torch
 from pybounds.arrays.reads import guessing, usually
+from pybounds.judge.compare import judge
 from tests import fake_cuda
 from tests.enclosures import enclose
 from tests.ops import frozen
@@ -82,7 +83,8 @@ def test_a_wrong_guess_that_the_data_is_ordinary_changes_no_report(odd):
     out[5, 5] *= 1.01
 
     def summary(moved):
-        report = pb.compare(moved(out), pb.silu(pb.matmul(moved(a), moved(b))), profile="ieee")
+        expected = pb.silu(pb.matmul(moved(a), moved(b)))
+        report = judge(moved(out), expected, pb.Arithmetic(profile="ieee"), explain=False)
         return report.verdict, report.outside, report.invalid, report.certified, report.unchecked
 
     with device():
