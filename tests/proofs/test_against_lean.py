@@ -54,11 +54,13 @@ def exact_results(cases, file):
     return map(json.loads, run_lean(f"{driver}\n{command}", ROOT_MODULES))
 
 
-def evaluations(method, points):
-    """The results for `points`, by each route through the evaluator."""
-    yield [method(**point) for point in points]
+def evaluations(method, points, *, every_route):
+    """The results for `points`, as one array and then by each other route through the evaluator."""
     columns = {key: np.array([point[key] for point in points], dtype=np.float64) for key in points[0]}
     yield np.broadcast_to(method(**columns), len(points)).tolist()
+    if not every_route:
+        return
+    yield [method(**point) for point in points]
     halves = [
         {key: np.array([x], float) if i % 2 else x for i, (key, x) in enumerate(p.items())} for p in points
     ]
@@ -77,6 +79,7 @@ def long_integers():
 
 
 @pytest.mark.usefixtures("long_integers")
+@torch.inference_mode()
 def test_every_rule_is_evaluated_soundly_and_closely(tmp_path):
     proofs = load()
     rules = {
@@ -84,21 +87,30 @@ def test_every_rule_is_evaluated_soundly_and_closely(tmp_path):
     }
     cases = {name: draw_points(name, rule) for name, rule in rules.items()}
     results = exact_results(cases, tmp_path / "points.json")
+    seen = set()
+
+    def is_new(formula):
+        """Many rules share a condition. Each copy is compared with Lean, and the first by every route."""
+        known = len(seen)
+        seen.add(json.dumps(formula))
+        return len(seen) > known
+
     for name, points in cases.items():
         theorem = rules[name].theorem
         bounds, sides = zip(*(next(results) for _ in points), strict=True)
         # The bound and each condition are taken alone, since random points seldom meet all the conditions.
         if theorem["bound"]:
             alone = Rule(name, {**theorem, "conditions": []}, proofs.formulas)
-            check_bound(alone, points, list(map(Fraction, bounds)))
+            check_bound(alone, points, list(map(Fraction, bounds)), is_new(theorem["bound"]))
         for index, condition in enumerate(theorem["conditions"]):
             alone = Rule(name, {**theorem, "conditions": [condition]}, proofs.formulas)
-            check_condition(alone, points, [RELATIONS[condition[0]](*map(Fraction, s[index])) for s in sides])
+            exact = [RELATIONS[condition[0]](*map(Fraction, s[index])) for s in sides]
+            check_condition(alone, points, exact, is_new(condition))
     assert next(results, None) is None
 
 
-def check_bound(rule, points, exact):
-    for values in evaluations(rule.bound, points):
+def check_bound(rule, points, exact, every_route):
+    for values in evaluations(rule.bound, points, every_route=every_route):
         for point, value, truth in zip(points, values, exact, strict=True):
             assert value >= truth, (rule.name, point)
         pairs = zip(values[:ORDINARY], exact, strict=False)
@@ -109,8 +121,8 @@ def check_bound(rule, points, exact):
         assert statistics.median(slack) < 1e-9, rule.name
 
 
-def check_condition(rule, points, exact):
-    for values in evaluations(rule.holds, points):
+def check_condition(rule, points, exact, every_route):
+    for values in evaluations(rule.holds, points, every_route=every_route):
         for point, value, truth in zip(points, values, exact, strict=True):
             assert truth or not value, (rule.name, point)
         assert values[:ORDINARY] == exact[:ORDINARY], rule.name

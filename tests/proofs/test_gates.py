@@ -63,26 +63,28 @@ def test_verify_sees_through_refreshed_digests(checkout):
 
 
 def test_verify_rechecks_a_proof_that_skipped_the_kernel(checkout, monkeypatch):
-    checkout.add("""
-set_option debug.skipKernelTC true in
-run_meta Lean.addDecl (.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const ``True.intro [], [`skipped]⟩)
-""")
-    replace(checkout.rules, "namespace PyBounds", "import Lean\nnamespace PyBounds")
+    (checkout.root / "lean/PyBounds/Skipped.lean").write_text(
+        "import Lean.AddDecl\nimport Lean.Meta.Basic\nset_option debug.skipKernelTC true in\n"
+        "run_meta Lean.addDecl "
+        "(.thmDecl ⟨⟨`skipped, [], .const ``False []⟩, .const ``True.intro [], [`skipped]⟩)",
+        "utf-8",
+    )
+    replace(checkout.root / "lean/PyBounds.lean", "import", "import PyBounds.Skipped\nimport")
     result = checkout.run("export")
     assert result.exit_code == 0, result.output
 
-    def replay_without_the_exporter(project, replay=Project.replay):
-        # Its modules would take most of the time.
-        for source in (project.root / "lean/PyBounds/Export").iterdir():
-            if source.stem != "Attributes":
-                source.unlink()
+    def replay_that_module_alone(project, replay=Project.replay):
+        # The sound ones would take most of the time.
+        for module in (project.root / ".lake/build/lib/lean").rglob("*.olean"):
+            if module.stem != "Skipped":
+                module.unlink()
         replay(project)
 
-    monkeypatch.setattr(Project, "replay", replay_without_the_exporter)
+    monkeypatch.setattr(Project, "replay", replay_that_module_alone)
     result = checkout.run("verify")
     assert result.exit_code == 3
     assert "the kernel rejects" in result.output
-    assert "PyBounds.Rules" in result.output
+    assert "PyBounds.Skipped" in result.output
 
 
 def test_a_clean_build_owes_nothing_to_the_old_one(checkout):
