@@ -48,6 +48,7 @@ import PyBounds.Bounds.Norm.Forms
 import PyBounds.Bounds.Norm.Gradient
 import PyBounds.Bounds.Norm.Kernels
 import PyBounds.Bounds.Norm.Layer
+import PyBounds.Bounds.Norm.Range
 import PyBounds.Bounds.Norm.Statistics
 import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Welford

@@ -14,6 +14,8 @@ from pybounds.registry.entries import Registration, admitted, portable
 _CITED_AS = {
     "PyBounds.rms_norm_from_inputs": "PyBounds.rms_norm",
     "PyBounds.layer_norm_from_inputs": "PyBounds.layer_norm",
+    "PyBounds.rms_norm_gradient_from_inputs": "PyBounds.rms_norm_gradient",
+    "PyBounds.layer_norm_gradient_from_inputs": "PyBounds.layer_norm_gradient",
     "PyBounds.attention_from_inputs": "PyBounds.attention_online",
 }
 """An op's theorem from its inputs may be cited in place of the name that the op gives."""

@@ -36,18 +36,6 @@ def safe_size(step: Step, limit: float) -> float:
     return limit / float(step.proofs.formula("PyBounds.withHeadroom").bound(size=1))
 
 
-def peak(step: Step, x: Enclosure) -> Array:
-    """At least the magnitudes that the kernel holds along the last axis. NaNs and infinities are left out."""
-    xp = step.xp
-    size = x.magnitude.upper
-    if not size.ndim:
-        size = size.reshape(1)
-    greatest = xp.max(size, axis=-1, keepdims=True)
-    if xp.all(xp.isfinite(greatest)):
-        return greatest
-    return xp.max(xp.where(xp.isfinite(size), size, 0.0), axis=-1, keepdims=True)
-
-
 def with_overflow(step: Step, result: Enclosure, size: Array) -> Enclosure:
     """Marks where a monomial or a partial product, of up to `size`, may overflow."""
     large = step.xp.asarray(size > safe_size(step, largest_inner(step)))

@@ -130,6 +130,29 @@ def test_squares_that_overflow_leave_a_row_unchecked(name):
 
 
 @each_norm
+@pytest.mark.parametrize("backward", [False, True])
+def test_an_infinity_is_excused_only_where_an_inner_value_may_overflow(name, backward):
+    def verdict(weight):
+        x = np.float32([[1, -1]])
+        arrays = x, np.full(2, weight, np.float32)
+        described = pb.vjp(spec(name))(*arrays, x)[0] if backward else spec(name)(*arrays)
+        return pb.compare(x * np.inf, described, intermediates="float16").verdict
+
+    # The weight times the monomials that it is in: no margin is left but that for roundings.
+    forward, gradient = {"rms_norm": (1, 3), "layer_norm": (2, 11)}[name]
+    limit = 65504 / (gradient if backward else forward)
+    assert (verdict(0.98 * limit), verdict(limit)) == ("invalid", "unchecked")
+
+
+@each_norm
+def test_a_row_with_no_upstream_gradient_has_no_allowance(name):
+    x, weight, *_ = draw(name)
+    grad = torch.ones_like(x) * torch.tensor([[1], [0], [1], [1]])
+    budget = enclose(pb.vjp(spec(name))(x, weight, grad)[0])[1]
+    assert budget.any(axis=1).tolist() == [True, False, True, True]
+
+
+@each_norm
 def test_tensors_are_judged_where_they_are(name, monkeypatch):
     monkeypatch.setattr(pb.arrays.convert, "JUDGED_IN_PLACE", {"cpu"})
     x, *affine = draw(name, torch.bfloat16)

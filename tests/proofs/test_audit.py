@@ -30,7 +30,14 @@ def test_no_exported_rule_is_stated_through_a_macro_or_a_notation():
 
 
 @pytest.mark.parametrize(
-    ("theorem", "model"), [("rms_norm", "RmsNorm"), ("layer_norm", "LayerNorm"), ("attention", "Attention")]
+    ("theorem", "model"),
+    [
+        ("rms_norm", "RmsNorm"),
+        ("layer_norm", "LayerNorm"),
+        ("rms_norm_gradient", "RmsNormBackward"),
+        ("layer_norm_gradient", "LayerNormBackward"),
+        ("attention", "Attention"),
+    ],
 )
 def test_an_op_has_one_model_with_a_witness(theorem, model):
     proofs = load()
@@ -44,6 +51,18 @@ def test_an_op_has_one_model_with_a_witness(theorem, model):
     [
         (lambda x: pb.rms_norm(x, eps=1e-5), [(2, 8)], "rms_norm", "rms_norm_from_inputs"),
         (lambda x: pb.layer_norm(x, eps=1e-5), [(2, 8)], "layer_norm", "layer_norm_from_inputs"),
+        (
+            pb.vjp(lambda x: pb.rms_norm(x, eps=1e-5)),
+            [(2, 8)] * 2,
+            "rms_norm_gradient",
+            "rms_norm_gradient_from_inputs",
+        ),
+        (
+            pb.vjp(lambda x: pb.layer_norm(x, eps=1e-5)),
+            [(2, 8)] * 2,
+            "layer_norm_gradient",
+            "layer_norm_gradient_from_inputs",
+        ),
         (pb.attention, [(1, 1, 4, 8)] * 3, "attention_online", "attention_from_inputs"),
     ],
 )

@@ -72,6 +72,29 @@ which the checker evaluates. -/
 @[formula] def withUnderflow {K : Type} [OField K] (cost floor gain error : K) : K :=
   if error ≤ 0 then 0 else error + cost * (1 + cost) * floor * gain
 
+/-- How far an underflow can be amplified in the last steps of `layer_norm`. -/
+@[formula] def layerNormGain {K : Type} [OField K] (x_peak mean_peak scale_peak w_peak b_peak : K) : K :=
+  (greater 1 x_peak + greater 1 mean_peak) * greater 1 scale_peak * greater 1 w_peak + greater 1 b_peak
+
+/-- The bound of `layer_norm`. Nothing underflows where the bias is zero, and so is the weight or the whole row. -/
+@[formula] def layerNormBound {K : Type} [OField K] (cost floor scale scale_error centred x_error x_peak mean_size mean_error
+    w_size w_error w_peak b_size b_error b_peak : K) : K :=
+  let underflow := underflowCost cost floor (layerNormGain x_peak (mean_size + mean_error) (scale + scale_error) w_peak b_peak)
+  layerNormError cost scale scale_error centred x_error mean_size mean_error w_size w_error b_size b_error +
+    if b_size + b_error ≤ 0 then
+      if w_size + w_error ≤ 0 then 0 else if x_peak + (mean_size + mean_error) ≤ 0 then 0 else underflow
+    else underflow
+
+/-- The error of a polynomial, with the allowance for underflow set apart. -/
+theorem Expansion.Tracks.apart {K : Type} [OField K] {p : Expansion K} {exact size carried magnitude any gain floor cost error y : K}
+    (tracks : Tracks p exact size carried magnitude any) (kernel : Computes floor cost p y) (low : 0 ≤ floor) (high : floor ≤ 1)
+    (hgain : p.gain ≤ gain) (herror : error = carried + cost * magnitude) :
+    |y - exact| ≤ error + underflowCost cost floor gain ∧ (p.magnitude ≤ 0 → |y - exact| ≤ error + 0) := by
+  have := kernel.error_le low high tracks.magnitude_le hgain; have := kernel.exact low high
+  have := tracks.error_le; have := abs_sub_le y p.value exact
+  have := mul_nonneg (kernel.relative_nonneg low high) (le_trans tracks.magnitude_nonneg tracks.magnitude_le)
+  unfold underflowCost; grind only
+
 private theorem with_underflow {p : Expansion Real} {exact size carried magnitude gain cost error : Real}
     (tracks : Tracks p exact size carried magnitude gain) (kernel : Computes floor cost p y) (low : 0 ≤ floor)
     (high : floor ≤ 1) (rounds : 0 < cost) (herror : error = carried + cost * magnitude) :
@@ -84,7 +107,7 @@ private theorem with_underflow {p : Expansion Real} {exact size carried magnitud
     (le_trans tracks.gain_nonneg tracks.gain_le)
   unfold expansionCost at bound; unfold withUnderflow; grind
 
-/-- `(x - mean) w / √(variance + eps) + b` in any arrangement, such as `x * r - mean * r`. This is the last step of
+/-- `(x - mean) w / √(variance + eps) + b` in any arrangement, such as `x * r - mean * r`. These are the last steps of
 `layer_norm_from_inputs`, which the checker evaluates. -/
 @[rule "EM-NORM"] theorem layer_norm {i : ι}
     {m' b b' centred x_error mean_size mean_error w_size w_error b_size b_error x_peak w_peak b_peak : Real}
@@ -111,5 +134,32 @@ private theorem with_underflow {p : Expansion Real} {exact size carried magnitud
   refine with_underflow (((D.mul R).mul (.of hw.1 hw.2 hpeak.2.1)).add (.of hb.1 hb.2 hpeak.2.2)) kernel low high rounds ?_
   clear hcentred hx hmean hw hb hpeak hscale rounds
   unfold layerNormError productCarry; grind
+
+/-- The same steps, from the errors of the mean and the scale. -/
+theorem layer_norm_steps {xi m m' r b b' cost scale_error centred x_error mean_size mean_error w_size w_error b_size b_error
+    x_peak w_peak b_peak : Real} (kernel : Computes floor cost ((.of x' - .of m') * .of r' * .of w' + .of b') y)
+    (hr : |r' - r| ≤ scale_error ∧ |r| ≤ scale) (hx : |x' - xi| ≤ x_error ∧ |xi - m| ≤ centred)
+    (hmean : |m' - m| ≤ mean_error ∧ |m| ≤ mean_size) (hw : |w' - w| ≤ w_error ∧ |w| ≤ w_size)
+    (hb : |b' - b| ≤ b_error ∧ |b| ≤ b_size) (hpeak : |x'| ≤ x_peak ∧ |w'| ≤ w_peak ∧ |b'| ≤ b_peak)
+    (low : 0 ≤ floor) (high : floor ≤ 1) :
+    |y - ((xi - m) * r * w + b)| ≤ layerNormBound cost floor scale scale_error centred x_error x_peak mean_size mean_error
+      w_size w_error w_peak b_size b_error b_peak := by
+  have X := Tracks.of (s := centred + mean_size) hx.1 (le_trans (abs_le_add xi m) (by have := hx.2; have := hmean.2; grind only)) hpeak.1
+  have M := Tracks.operand hmean.1 hmean.2; have W := Tracks.of hw.1 hw.2 hpeak.2.1; have B := Tracks.of hb.1 hb.2 hpeak.2.2
+  have all := ((((X.sub M).resize hx.2).mul (.operand hr.1 hr.2)).mul W).add B
+  have ⟨any, zero⟩ := all.apart kernel low high all.gain_le
+    (error := layerNormError cost scale scale_error centred x_error mean_size mean_error w_size w_error b_size b_error)
+    (by unfold layerNormError productCarry; grobner)
+  have hm : |m'| ≤ _ := M.magnitude_le; have hw : |w'| ≤ _ := W.magnitude_le; have hb : |b'| ≤ _ := B.magnitude_le
+  have hx := hpeak.1; have := abs_nonneg x'; have := abs_nonneg m'; have := abs_nonneg w'
+  change (|x'| + |m'|) * |r'| * |w'| + |b'| ≤ 0 → _ at zero
+  simp only [layerNormBound]
+  split
+  · split
+    · exact zero (by rw [show |w'| = 0 by clear any zero; grind only]; clear any zero; grind only)
+    split
+    · exact zero (by rw [show |x'| + |m'| = 0 by clear any zero; grind only]; clear any zero; grind only)
+    · exact any
+  · exact any
 
 end PyBounds

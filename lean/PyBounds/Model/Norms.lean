@@ -1,6 +1,6 @@
 import PyBounds.Model.Moments
 import PyBounds.Model.Normalise
-/-! What a kernel may compute for `rms_norm` and `layer_norm`, from its inputs to an element of its output.
+/-! What a kernel may compute for `rms_norm`, `layer_norm` and their gradients, from its inputs to an element of its output.
 
 `ks` are the positions of one row, and `x` is that row as the kernel holds it. -/
 namespace PyBounds
@@ -27,6 +27,13 @@ structure WelfordKernel where
   floor : Real
   /-- The relative error of all the roundings to `partials` that a term may meet. -/
   passing : Real
+
+/-- What is declared of the sums along a row in a backward kernel. -/
+structure GradientSums where
+  /-- The relative error of all the additions that a term meets. -/
+  relative : Real
+  /-- Below this magnitude, a step or a partial sum may underflow. -/
+  floor : Real
 
 /-- The relative error of `x²`: one step. -/
 @[formula] def squareCost {K : Type} [OField K] (u v : K) : K := inSteps u v 1
@@ -87,5 +94,18 @@ end NormKernel
     (y : Real) : Prop :=
   ∃ mean r, A.Mean W ks x mean ∧ A.LayerScale W ks x eps r ∧
     Computes A.floor (inSteps A.u A.v 4) ((.of (x i) - .of mean) * .of r * .of weight + .of bias) y
+
+/-- A backward kernel may deliver `y` for the gradient of `rms_norm` at `x i`, in any arrangement. `g` is the gradient of the
+output. The scale is saved by any forward kernel, or is found again. -/
+@[model] def RmsNormBackward (A : NormKernel) (S : GradientSums) (ks : List ι) (x w g : ι → Real) (eps : Real) (i : ι)
+    (y : Real) : Prop :=
+  ∃ r, A.RmsScale ks x eps r ∧
+    Computes S.floor (normGradientCost A.u A.v A.division S.relative) (rmsNormGradient ks x w g r i) y
+
+/-- The same for `layer_norm`, with a mean and a scale that are saved or found again. -/
+@[model] def LayerNormBackward (A : NormKernel) (W : WelfordKernel) (S : GradientSums) (ks : List ι) (x w g : ι → Real)
+    (eps : Real) (i : ι) (y : Real) : Prop :=
+  ∃ mean r, A.Mean W ks x mean ∧ A.LayerScale W ks x eps r ∧
+    Computes S.floor (normGradientCost A.u A.v A.division S.relative) (layerNormGradient ks x w g mean r i) y
 
 end PyBounds

@@ -1,9 +1,10 @@
-"""Measures a row for the theorems of Bounds/Norm/Rms.lean and Layer.lean. Each array has one entry a row."""
+"""Measures rows for the theorems of Bounds/Norm/Rms.lean and Layer.lean."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+
+import numpy as np
 
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
@@ -11,110 +12,97 @@ from pybounds.arrays.convert import Array, Values
 from pybounds.errors import Refusal
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
-from pybounds.ops.norms.sums import row_total, sums_on
+from pybounds.ops.norms import rows
+from pybounds.ops.norms.rows import Measures, Variables, bound, row_sum, upper_total
+from pybounds.ops.norms.sums import sums_on
 from pybounds.rules import typical
-from pybounds.rules.expansion import largest_inner
 from pybounds.rules.summation import Count, upper
-
-Variables = Callable[[Machine], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Statistics:
+    """The first three are where the tile is. The rest are on the host."""
+
     centred: Array
     """The row less its mean, or the row itself."""
-    mean: Values
-    total: Array
-    """The checker's sum of squares."""
-    peak: Array
-    """At least each magnitude that the kernel holds."""
-    variables: Variables
-    """Those of the theorems that concern the whole row."""
-    overflow: Array
-    """Where the kernel's statistics may overflow, after which it can give any number."""
-    mean_error: Callable[[Machine], Values] = lambda machine: 0.0
-    sizes: Array | None = None
+    sizes: Array | None
     """At least each element's distance from the exact mean, where one was subtracted."""
+    scale: Array
+    """The checker's own."""
+    variables: Variables
+    """Those of the theorems that concern whole rows."""
+    read: Measures
+    """What was read along with them."""
+    centre_error: Values = 0.0
+    """How far the checker's mean may be from the exact one."""
 
-    def scale(self, step: Step) -> Array:
-        return 1 / step.xp.sqrt(self.total / self.centred.shape[-1] + step.params["eps"])
-
-
-def nonzeros(step: Step, x: Enclosure) -> Count:
-    """How many elements of each row may be nonzero."""
-    live = x.value != 0 if x.exact else (x.value != 0) | (x.budget > 0)
-    if step.xp.all(live):
-        return int(live.shape[-1])
-    return step.xp.astype(step.xp.count_nonzero(live, axis=-1, keepdims=True), step.xp.float64)
-
-
-def bound(step: Step, name: str, variables: dict[str, Any]) -> Array:
-    rule = step.rule(f"PyBounds.{name}")
-    return rule.bound(**rule.taken(variables))
+    @property
+    def norm(self) -> str:
+        return "rms_norm" if self.sizes is None else "layer_norm"
 
 
-def _moved(step: Step, sizes: Values, x: Enclosure) -> dict[str, Values]:
-    """What the errors in a row add up to: alone, times `sizes`, and squared."""
+def _extent(step: Step, x: Enclosure, distances: Array | None) -> Measures:
+    """The ends of each row, and what its errors add up to: alone, times `distances`, and squared."""
+    xp, found = step.xp, {"terms": rows.nonzeros(step, x)}
+    found |= {"low": xp.min(x.value, axis=-1, keepdims=True), "high": xp.max(x.value, axis=-1, keepdims=True)}
     if x.exact:
+        return found
+    errors = rows.spread_over(step, x.budget, x.value)
+    return found | {
+        "slack": xp.max(errors, axis=-1, keepdims=True),
+        "moved": row_sum(step, errors),
+        "first": row_sum(step, errors, abs(x.value) if distances is None else distances),
+        "second": row_sum(step, errors, errors),
+    }
+
+
+def _carried(step: Step, read: Measures, count: int) -> Measures:
+    if "moved" not in read:
         return {"moved": 0, "first": 0, "second": 0}
-    errors = step.xp.broadcast_to(step.array(x.budget), x.value.shape)
-    factors = {"moved": None, "first": sizes, "second": errors}
-    return {name: row_total(step, errors, factor) for name, factor in factors.items()}
+    products = {name: upper(step, read[name], count) for name in ("first", "second")}
+    return products | {"moved": upper_total(step, read["moved"], count)}
 
 
-def _shared(step: Step, machine: Machine, count: int, terms: Count) -> dict[str, Any]:
+def _peak(read: Measures) -> Array:
+    return upper_sum(np.maximum(-read["low"], read["high"]), read.get("slack", 0))
+
+
+def _constants(step: Step, machine: Machine, count: int, terms: Count) -> Measures:
     sums = sums_on(step, machine)
-    return sums.units | sums.adding(terms) | {"root": sums.root, "count": count, "terms": terms}
+    sizes = {"count": count, "terms": terms, "eps": step.params["eps"]}
+    return sums.units | sums.adding("sum", terms, count) | sizes | {"root": sums.root}
+
+
+def _scale(step: Step, total: Array, count: int) -> Array:
+    return 1 / step.xp.sqrt(total / count + step.params["eps"])
 
 
 def _with_scale(step: Step, row: Variables, total: Array, excess: Array, count: int) -> Variables:
     """Adds bounds on the exact radicand and scale. The checker's `total` is at most `excess` too great."""
-    eps = step.params["eps"]
-    least = ((Outward.exact(total) - excess) / count + eps).lower
+    least = ((Outward.exact(total) - excess) / count + step.params["eps"]).lower
     scale = (Outward.exact(1.0) / Outward.exact(least).sqrt()).upper
-    return lambda machine: row(machine) | {"eps": eps, "least": least, "scale": scale}
+    return lambda machine: row(machine) | {"least": least, "scale": scale}
 
 
-def _estimated(step: Step, found: Statistics, x: Array, own: Array, error: Array) -> Statistics:
-    """For an estimate, the theorem of a norm's last step takes a typical share of the statistics' errors."""
-    if not step.typical:
-        return found
-    share = typical.share(step, x.shape[-1], x, found.centred**2)
-
-    def mean_error(machine: Machine) -> Array:
-        return found.mean_error(machine) * (1 if machine.is_checker else share)
-
-    def variables(machine: Machine) -> dict[str, Any]:
-        off = own if machine.is_checker else error * share
-        return found.variables(machine) | {"below": off, "above": off, "mean_error": mean_error(machine)}
-
-    return replace(found, variables=variables, mean_error=mean_error)
-
-
-def _largest(step: Step) -> float:
-    return min(largest_inner(step), sums_on(step, step.kernel).summation.max_finite)
-
-
-def about_zero(step: Step, x: Enclosure) -> Statistics:
-    """The statistics of `rms_norm`."""
-    count, total = x.value.shape[-1], step.xp.vecdot(x.value, x.value)[..., None]
-    squares, moved = upper(step, total, count), _moved(step, abs(x.value) if not x.exact else None, x)
+def about_zero(step: Step, x: Enclosure, others: Mapping[str, Values]) -> Statistics:
+    """The statistics of `rms_norm`. The `others` are read along with them."""
+    count, total = x.value.shape[-1], row_sum(step, x.value, x.value)
+    read = rows.to_host(step, {"total": total, **_extent(step, x, None), **others})
+    measures = {"squares": upper(step, read["total"], count), "x_peak": _peak(read)}
+    carried, terms = _carried(step, read, count), rows.plain_count(read["terms"], count)
 
     @cache
-    def row(machine: Machine) -> dict[str, Any]:
-        shared = _shared(step, machine, count, count if machine.is_checker else nonzeros(step, x))
-        return shared | {"squares": squares} | {name: machine.carried(each) for name, each in moved.items()}
+    def row(machine: Machine) -> Measures:
+        constants = _constants(step, machine, count, count if machine.is_checker else terms)
+        return constants | measures | {name: machine.carried(each) for name, each in carried.items()}
 
-    own, error = (bound(step, "rms_norm_squares", row(machine)) for machine in (step.checker, step.kernel))
-    held = Outward.exact(squares) + error
-    overflow = held.upper + step.params["eps"] >= _largest(step)
-    found = Statistics(
-        x.value, 0.0, total, held.sqrt().upper, _with_scale(step, row, total, own, count), overflow
+    variables = _with_scale(
+        step, row, read["total"], bound(step, "rms_norm_squares", row(step.checker)), count
     )
-    return _estimated(step, found, x.value, own, error)
+    return Statistics(x.value, None, _scale(step, total, count), variables, read)
 
 
-def _method(step: Step, machine: Machine, count: int) -> dict[str, Any]:
+def _method(step: Step, machine: Machine, count: int) -> Measures:
     """The constants of the ways in which `machine` may find the variance."""
     sums, plain = sums_on(step, machine), sums_on(step, machine, inner=False).units
     welford, partials = step.params["variance"] == "any" and not machine.is_checker, sums.summation.partials
@@ -126,73 +114,84 @@ def _method(step: Step, machine: Machine, count: int) -> dict[str, Any]:
             "If the kernel takes the mean first and the deviations after, say variance='two_pass'."
         )
     increments = step.proofs.count("incrementCount", count=count) if welford else count
-    costs = {"square": sums.adding(count), "increment": sums.adding(increments)}
     return {
         "welford": int(welford),
         "welford_floor": max(plain["floor"], partials.eta / partials.u if partials else 0),
         "partial_u": partials.u if partials else 0,
         "passes": sums.summation.passes,
-        **{name.replace("sum", of): value for of, cost in costs.items() for name, value in cost.items()},
+        **sums.adding("square", count, count + 1),
+        **sums.adding("increment", increments, increments + 1),
     }
 
 
-def about_mean(step: Step, x: Enclosure) -> Statistics:
-    """The statistics of `layer_norm`."""
-    xp, count, terms = step.xp, x.value.shape[-1], nonzeros(step, x)
-    mean = xp.sum(x.value, axis=-1, keepdims=True) / count
-    centred, mass = x.value - mean, row_total(step, abs(x.value))
-    distances, total = abs(centred), xp.vecdot(centred, centred)[..., None]
-    # The squares are least about the exact mean, so these are no less. Each factor was rounded once.
-    squares = (Outward.exact(upper(step, total, count)) * Outward.rounded(1.0) * Outward.rounded(1.0)).upper
+def about_mean(step: Step, x: Enclosure, others: Mapping[str, Values]) -> Statistics:
+    """The statistics of `layer_norm`. The `others` are read along with them."""
+    count = x.value.shape[-1]
+    mean = row_sum(step, x.value) / count
+    found = {"mean": mean, "mass": row_sum(step, abs(x.value))}
+    centred = x.value - mean
+    total, distances = row_sum(step, centred, centred), abs(centred)
+    found |= {"total": total, "distance": row_sum(step, distances), **_extent(step, x, distances)}
+    read = rows.to_host(step, {**found, **others})
+    variables, centre_error = _about_mean(step, read, count)
+    # The difference and this sum are each within half a step of the sum, so one step outward covers both.
+    distances += step.array(centre_error)
+    sizes = Outward.rounded(distances).upper
+    return Statistics(centred, sizes, _scale(step, total, count), variables, read, centre_error)
+
+
+def _about_mean(step: Step, read: Measures, count: int) -> tuple[Variables, Array]:
+    terms, mass = rows.plain_count(read["terms"], count), upper_total(step, read["mass"], count)
 
     @cache
-    def constants(machine: Machine) -> dict[str, Any]:
+    def constants(machine: Machine) -> Measures:
         method = machine.once("norm method", lambda: _method(step, machine, count))
-        return _shared(step, machine, count, terms) | method | {"mass": mass}
+        return _constants(step, machine, count, terms) | method | {"mass": mass}
 
     coarse = {"moved": 0, "mean_size": (Outward.exact(mass) / count).upper}
-    own_mean = bound(step, "layer_norm_mean", constants(step.checker) | coarse)
-    sizes = (Outward.rounded(distances) + own_mean).upper
-    moved = _moved(step, sizes, x)
-    slack = (
-        0.0
-        if x.exact
-        else xp.max(xp.broadcast_to(step.array(x.budget), x.value.shape), axis=-1, keepdims=True)
-    )
-    low, high = xp.min(x.value, axis=-1, keepdims=True), xp.max(x.value, axis=-1, keepdims=True)
-
-    @cache
-    def spread() -> Array:
-        """The distances from the mean or from an end, which suits a constant row with outliers."""
-        end = (Outward.rounded(xp.minimum(abs(mean - low), abs(high - mean))) + own_mean).upper
-        return (Outward.rounded(xp.minimum(row_total(step, distances), count * end)) + moved["moved"]).upper
-
+    centre_error = bound(step, "layer_norm_mean", constants(step.checker) | coarse)
+    # The squares are least about the exact mean, so these are no less. Each factor was rounded once.
+    rounded = Outward.rounded(1.0)
+    squares = (Outward.exact(upper(step, read["total"], count)) * rounded * rounded).upper
+    carried, mean = _carried(step, read, count), read["mean"]
+    if "moved" in read:
+        carried["first"] = (
+            Outward.rounded(carried["first"]) + Outward.exact(centre_error) * carried["moved"]
+        ).upper
+    # The distances from the mean or from an end, which suits a constant row with outliers.
+    end = Outward.rounded(np.minimum(abs(mean - read["low"]), abs(read["high"] - mean))) + centre_error
+    spread = Outward.rounded(np.minimum(upper_total(step, read["distance"], count), count * end.upper))
     # This guess needs no trust: the theorem gives no bound unless it is large enough.
-    deviation = xp.sqrt((squares + 2 * moved["first"] + moved["second"]) / count) * (1 + 2.0**-40) + 1e-150
-    peak = upper_sum(xp.maximum(-low, high), slack)
-    measures = {"squares": squares, "deviation": deviation, "x_peak": peak, "spread": spread}
-    measures["mean_size"] = upper_sum(abs(mean), own_mean)
-
-    def row(machine: Machine) -> dict[str, Any]:
-        return constants(machine) | measures | {name: machine.carried(each) for name, each in moved.items()}
+    held = squares + 2 * carried["first"] + carried["second"]
+    measures = {
+        "squares": squares,
+        "deviation": np.sqrt(held / count) * (1 + 2.0**-40) + 1e-150,
+        "x_peak": _peak(read),
+        "spread": (spread + carried["moved"]).upper,
+        "mean_size": upper_sum(abs(mean), centre_error),
+    }
 
     @cache
-    def mean_error(machine: Machine) -> Array:
-        return own_mean if machine.is_checker else bound(step, "layer_norm_mean", row(machine))
+    def row(machine: Machine) -> Measures:
+        return constants(machine) | measures | {name: machine.carried(each) for name, each in carried.items()}
 
-    own, excess = (
-        bound(step, "layer_norm_deviations", row(machine)) for machine in (step.checker, step.kernel)
-    )
-    # Where the kernel's sum has no bound, neither has the result, so it needs no excuse.
-    held = squares + xp.where(xp.isfinite(step.array(excess)), step.array(excess), 0.0) + step.params["eps"]
-    overflow = xp.maximum(held, mass + moved["moved"]) >= _largest(step)
-    if step.params["variance"] == "any":
-        gap = {
-            "range": Outward.rounded(high - low).upper,
-            "off": upper_sum(slack, mean_error(step.kernel)),
-            "count": count,
+    excess = bound(step, "layer_norm_deviations", row(step.checker))
+    return _with_scale(step, row, read["total"], excess, count), centre_error
+
+
+def typical_variables(step: Step, x: Enclosure, found: Statistics) -> Variables:
+    """For an estimate, the theorems of a norm's last steps take a typical share of the statistics' errors."""
+    share = float(typical.share(step, x.value.shape[-1], x.value, found.centred**2))
+    centres = found.sizes is not None
+
+    def variables(machine: Machine) -> Measures:
+        row, part = found.variables(machine), 1 if machine.is_checker else share
+        off = bound(step, "layer_norm_deviations" if centres else "rms_norm_squares", row) * part
+        row |= {
+            "below": off,
+            "above": off,
+            "mean_error": bound(step, "layer_norm_mean", row) * part if centres else 0,
         }
-        overflow |= bound(step, "increment_range", gap) >= step.arithmetic.acc.max_finite
-    variables = _with_scale(step, row, total, own, count)
-    found = Statistics(centred, mean, total, peak, variables, overflow, mean_error, sizes)
-    return _estimated(step, found, x.value, own, excess)
+        return row | {"scale_error": bound(step, "norm_scale", row)}
+
+    return variables

@@ -9,7 +9,7 @@ from pybounds.arithmetic.machine import Machine
 from pybounds.arrays.convert import Array
 from pybounds.graph.step import Step
 from pybounds.rules.expansion import expansion_units
-from pybounds.rules.summation import Count, Summation, upper
+from pybounds.rules.summation import Count, Summation
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,20 @@ class Sums:
     """The variables `u`, `v`, `floor` and `division`."""
     root: float
 
-    def adding(self, terms: Count) -> dict[str, Any]:
-        """The variables `sum_relative` and `sum_absolute`, for so many nonzero terms."""
+    def adding(self, name: str, terms: Count, length: int) -> dict[str, Any]:
+        """The variables `name_relative` and `name_absolute`, for so many nonzero terms among `length`."""
 
-        def find() -> dict[str, Any]:
-            relative, absolute = self.summation.error(
-                self.step, terms, self.step.node.inputs[0].shape[-1] * 2
-            )
-            return {"sum_relative": relative, "sum_absolute": absolute}
+        def find() -> tuple[Array, Array]:
+            return self.summation.error(self.step, terms, length)
 
-        return self.step.once(("adding", self.summation, terms), find) if isinstance(terms, int) else find()
+        key = "adding", self.summation, terms, length
+        relative, absolute = self.step.once(key, find) if isinstance(terms, int) else find()
+        return {f"{name}_relative": relative, f"{name}_absolute": absolute}
 
-    def sum_error(self, total: Array, terms: Count, **cost: Any) -> Array:
-        """Of a sum of squares of at most `total`. `cost` has the `steps` of each, and any other units."""
-        variables = self.units | {"division": 0} | cost | self.adding(terms)
-        return self.step.rule("PyBounds.norm_sum").bound(total=total, count=terms, **variables)
+    def sum_error(self, total: Array, count: int, steps: int) -> Array:
+        """Of a sum of `count` products, of so many `steps` each, whose magnitudes come to `total`."""
+        variables = self.units | {"division": 0} | self.adding("sum", count, count + 1)
+        return self.step.rule("PyBounds.norm_sum").bound(total=total, count=count, steps=steps, **variables)
 
 
 def sums_on(step: Step, machine: Machine, *, inner: bool = True) -> Sums:
@@ -49,13 +48,3 @@ def sums_on(step: Step, machine: Machine, *, inner: bool = True) -> Sums:
         return Sums(step, Summation.of(machine), units | {"division": division.relative}, root)
 
     return machine.once(("norm sums", inner), build)
-
-
-def row_total(step: Step, sizes: Array, others: Array | None = None) -> Array:
-    """At least the sum along the last axis of `sizes`, or of their products with `others`."""
-    xp = step.xp
-    if others is None:
-        total = xp.sum(sizes, axis=-1, keepdims=True)
-        return xp.where(total == 0, 0.0, upper(step, total, sizes.shape[-1]))
-    sizes, others = xp.broadcast_arrays(step.array(sizes), step.array(others))
-    return upper(step, xp.vecdot(sizes, others)[..., None], sizes.shape[-1])

@@ -9,7 +9,8 @@ from tests.meanings.values import along
 
 _LOOSE = {
     "spread": Loose("The errors may not all lead away from the centre.", 1.001),
-    "x_peak": Loose("For `rms_norm` it is the root of the sum of squares.", 3),
+    "x_peak": Loose("The greatest error may not be at the greatest element.", 1.001),
+    "dot_moved": Loose("The errors of `x` may not all lead away from the mean.", 3),
 }
 
 
@@ -33,12 +34,26 @@ def _row(at):
     }
 
 
-reads("rms_norm_squares rms_norm_scale", loose=_LOOSE)(_row)
-reads("layer_norm_mean layer_norm_deviations layer_norm_scale", loose=_LOOSE)(_row)
+def _backward(at):
+    return _row(at) | {
+        name: along(np.broadcast_to(x, at.step.node.shape)) for name, x in at.both(w=1, g=2).items()
+    }
+
+
+def _weighted(at):
+    call = at.callers["weighted"]
+    return at.both(x=call["x"], y=call["weight"])
+
+
+reads("rms_norm_squares rms_norm_statistics_range", loose=_LOOSE)(_row)
+reads("layer_norm_mean layer_norm_deviations layer_norm_statistics_range", loose=_LOOSE)(_row)
 reads("rms_norm_from_inputs", loose=_LOOSE)(lambda at: _row(at) | at.both(w=1))
 reads("layer_norm_from_inputs", loose=_LOOSE)(lambda at: _row(at) | at.both(w=1, b=2))
-reads("product_carry", within="enclose_rms_norm")(lambda at: at.both(x=0, y=1))
-reads("product_size", within="enclose_rms_norm")(lambda at: at.both(x=0, y=1))
+reads("rms_norm_range", loose=_LOOSE)(lambda at: _row(at) | {"weight": at.held(1)})
+reads("layer_norm_range", loose=_LOOSE)(lambda at: _row(at) | {"weight": at.held(1), "bias": at.held(2)})
+reads("rms_norm_gradient_from_inputs layer_norm_gradient_from_inputs", loose=_LOOSE)(_backward)
+reads("rms_norm_gradient_range layer_norm_gradient_range", loose=_LOOSE)(_backward)
+reads("product_carry product_size", within="weighted")(_weighted)
 
 
 @reads(
@@ -52,6 +67,8 @@ def _(at):
 
 excuse("welford_mean", "It only asks whether the row is too long, and gives no bound.")
 excuse(
-    "rms_norm_gradient layer_norm_gradient norm_sum product_carry product_size",
-    "The gradients chain these, so most of their variables are other rules' bounds.",
+    "norm_sum product_carry",
+    "They measure `dot_size`, `sum_size` and `dot_moved`, which are compared.",
+    within="_row_sums _measured",
 )
+excuse("rms_norm_gradient layer_norm_gradient", "They are cited, and give no bound of the checker's.")

@@ -1,6 +1,7 @@
 import PyBounds.Bounds.Norm.Deviations
 import PyBounds.Model.Normalise
-/-! The gradients of `rms_norm` and `layer_norm` with respect to their input, in any arrangement.
+/-! The gradients of `rms_norm` and `layer_norm` with respect to their input, in any arrangement, from the errors of
+their parts. `Norm/Saved` finds those from measures of a row, and `Norm/Whole` starts from the inputs.
 
 A primed variable is what the kernel holds, the saved mean and scale included. With `h = g w` and `d = x - mean`,
 `dot` stands for `Σ h d` and `sum` for `Σ h`. Of each quantity, `size` bounds the exact value, `error` the distance
@@ -22,7 +23,7 @@ variable {K : Type} [OField K] {ι : Type} {ks : List ι} {i : ι} {x x' w w' g 
 /-- `r³ d dot / n`, for magnitudes or for gains. -/
 @[formula] def correction (r share dot d : K) : K := r * r * r * share * dot * d
 
-private theorem share_tracks (hcount : count = ks.length) (hi : i ∈ ks) :
+theorem share_tracks (hcount : count = ks.length) (hi : i ∈ ks) :
     Tracks (.of (1 / (ks.length : K))) (1 / ks.length) (1 / count) 0 (1 / count) 1 := by
   have n1 := one_le_length (K := K) (List.ne_nil_of_mem hi)
   have low : (0 : K) ≤ 1 / ks.length := div_nonneg (by grind) (by grind)

@@ -1,7 +1,9 @@
 import PyBounds.Bounds.Accumulate.Kernels
+import PyBounds.Bounds.Accumulate.Range
+import PyBounds.Bounds.Norm.Backward
 import PyBounds.Bounds.Norm.Forms
 import PyBounds.Bounds.Norm.Statistics
-import PyBounds.Model.Norms
+import PyBounds.Model.NormValues
 /-! Kernels that round every step meet the models of the norms: two passes, Welford's update, and blocks that are merged.
 
 Each is correctly rounded by `r`, whose steps do not underflow above `floor`. -/
@@ -117,5 +119,61 @@ omit low in
     LayerNorm (.rounded r floor) W ks x w b eps i (r.fl (r.fl (r.fl (r.fl (x i - mean) * scale) * w) + b)) :=
   ⟨_, _, centres, scales, (steps_eq ..).symm ▸ Computes.rounded r hfloor (.add
     (((Computes.rounded r hfloor (.subtract (.held r 0 _) (.held r 0 _))).times r hfloor scale).times r hfloor w) (.held r 3 b))⟩
+
+section Backward
+variable (k : ι) (rest : List ι) (w g : ι → Real) (i : ι)
+
+/-- The gradient of `rms_norm`, with every step rounded. -/
+@[witness RmsNormBackward] theorem rms_norm_backward_rounded
+    (normal : NormalScale r (k :: rest).length eps (loopSum r (k :: rest) fun k => r.fl (x k * x k))) :
+    let scale := roundedScale r (k :: rest).length eps (loopSum r (k :: rest) fun k => r.fl (x k * x k))
+    let slope := r.fl (r.fl (r.fl (scale * scale) * scale) * (1 / ((k :: rest).length : Real)))
+    let dot := foldSum r (fun k => r.fl (r.fl (g k * w k) * x k)) k rest
+    RmsNormBackward (.rounded r floor) { relative := growth r.u rest.length, floor } (k :: rest) x w g eps i
+      (r.fl (r.fl (scale * r.fl (g i * w i)) - r.fl (r.fl (slope * dot) * x i))) :=
+  ⟨_, rms_scale_rounded r hfloor low _ x normal, rms_norm_gradient_rounded r hfloor k rest x w g _ i⟩
+
+omit low in
+/-- The gradient of `layer_norm`, with every step rounded, after any of these ways to its statistics. -/
+@[witness LayerNormBackward] theorem layer_norm_backward_rounded {mean scale : Real}
+    (centres : (NormKernel.rounded r floor).Mean W (k :: rest) x mean)
+    (scales : (NormKernel.rounded r floor).LayerScale W (k :: rest) x eps scale) :
+    let share := 1 / ((k :: rest).length : Real)
+    let slope := r.fl (r.fl (r.fl (scale * scale) * scale) * share)
+    let total := foldSum r (fun k => r.fl (g k * w k)) k rest
+    let dot := foldSum r (fun k => r.fl (r.fl (g k * w k) * r.fl (x k - mean))) k rest
+    LayerNormBackward (.rounded r floor) W { relative := growth r.u rest.length, floor } (k :: rest) x w g eps i
+      (r.fl (r.fl (scale * r.fl (r.fl (g i * w i) - r.fl (share * total))) - r.fl (r.fl (slope * dot) * r.fl (x i - mean)))) :=
+  ⟨_, _, centres, scales, layer_norm_gradient_rounded r hfloor k rest x w g mean scale i⟩
+
+end Backward
+
+/-! A kernel holds each of its results. -/
+section Values
+omit hfloor low
+variable {A : NormKernel} {S : GradientSums} {W ks x} {w g : ι → Real} {weight bias y : Real} {i : ι}
+
+@[witness NormKernel.RmsStatistic] theorem NormKernel.Squares.held : A.Squares ks x y → A.RmsStatistic ks x eps y
+  | ⟨_, each, added⟩ => .squares each (Accumulates.intermediate added)
+
+@[witness NormKernel.LayerStatistic] theorem NormKernel.Deviations.held : A.Deviations W ks x y → A.LayerStatistic W ks x eps y
+  | .twoPass mean each added => .squares mean each (Accumulates.intermediate added)
+  | .welford allowed run few each added => .increments allowed run few each (Accumulates.intermediate added)
+
+@[witness RmsNormValue] theorem RmsNorm.held : RmsNorm A ks x weight eps i y → RmsNormValue A ks x weight eps i y
+  | ⟨r, scales, computes⟩ => .inr ⟨r, scales, .result computes⟩
+
+@[witness LayerNormValue] theorem LayerNorm.held : LayerNorm A W ks x weight bias eps i y → LayerNormValue A W ks x weight bias eps i y
+  | ⟨mean, r, centres, scales, computes⟩ => .inr ⟨mean, r, centres, scales, .result computes⟩
+
+@[witness RmsBackwardValue] theorem RmsNormBackward.held (hi : i ∈ ks) :
+    RmsNormBackward A S ks x w g eps i y → RmsBackwardValue A S ks x w g eps y
+  | ⟨r, scales, computes⟩ => .inr ⟨i, hi, r, scales, .result computes⟩
+
+@[witness LayerBackwardValue] theorem LayerNormBackward.held (hi : i ∈ ks) :
+    LayerNormBackward A W S ks x w g eps i y → LayerBackwardValue A W S ks x w g eps y
+  | ⟨mean, r, centres, scales, computes⟩ => .inr ⟨i, hi, mean, r, centres, scales, .result computes⟩
+
+end Values
 
 end PyBounds

@@ -109,7 +109,7 @@ private theorem squares_error {κ : Type} {sum : Summation} {js : List κ} {term
 variable {sum : Summation} {ks : List ι} {x x' : ι → Real} {i : ι} {count terms passes welford : Nat}
   {u v division root floor welford_floor partial_u sum_relative sum_absolute mass moved mean_size mean total r y : Real}
 
-private theorem MeanRow.held (row : MeanRow ks x x' count terms mass moved mean_size) :
+theorem MeanRow.held (row : MeanRow ks x x' count terms mass moved mean_size) :
     (sumOver ks fun k => |x' k|) ≤ mass + moved ∧ |meanOver ks x' - meanOver ks x| ≤ moved / count ∧
       |meanOver ks x'| ≤ mean_size + moved / count :=
   have shift := mean_carry (fun _ _ => le_refl _) row.count_eq row.moved_le
@@ -117,7 +117,7 @@ private theorem MeanRow.held (row : MeanRow ks x x' count terms mass moved mean_
     rw [sumOver_add]; exact OrderedAdd.add_le_add row.mass_le row.moved_le), shift,
     le_trans (abs_le_add ..) (OrderedAdd.add_le_add row.mean_le shift)⟩
 
-private theorem WelfordUnits.allowed (h : WelfordUnits u division welford_floor partial_u count welford) (allowed : 0 < welford) :
+theorem WelfordUnits.allowed (h : WelfordUnits u division welford_floor partial_u count welford) (allowed : 0 < welford) :
     count * blendCost u division < 1 := by
   have := h.short
   rwa [show min welford 1 = 1 by omega, Semiring.natCast_one, Semiring.one_mul] at this
@@ -126,7 +126,7 @@ variable (row : MeanRow ks x x' count terms mass moved mean_size) (adds : SumCos
   (units : NormUnits u v division root floor) (running : WelfordUnits u division welford_floor partial_u count welford)
 include row adds units running
 
-private theorem held_mean (kernel : NormKernel.Mean { sum, u, v, division, root, floor }
+theorem held_mean_error (kernel : NormKernel.Mean { sum, u, v, division, root, floor }
       { allowed := 0 < welford, floor := welford_floor, passing := growth partial_u passes } ks x' mean) :
     |mean - meanOver ks x'| ≤ heldMeanError u v division floor welford_floor (growth partial_u passes) sum_relative sum_absolute
       mass moved mean_size count welford := by
@@ -146,7 +146,7 @@ private theorem held_mean (kernel : NormKernel.Mean { sum, u, v, division, root,
       { allowed := 0 < welford, floor := welford_floor, passing := growth partial_u passes } ks x' mean) :
     |mean - meanOver ks x| ≤ heldMeanError u v division floor welford_floor (growth partial_u passes) sum_relative sum_absolute
       mass moved mean_size count welford + moved / count :=
-  le_trans (abs_sub_le ..) (OrderedAdd.add_le_add (held_mean row adds units running kernel) row.held.2.1)
+  le_trans (abs_sub_le ..) (OrderedAdd.add_le_add (held_mean_error row adds units running kernel) row.held.2.1)
 
 variable {centre squares first second x_peak spread deviation square_relative square_absolute increment_relative increment_absolute : Real}
   (variance : VarianceRow ks x x' centre squares first second x_peak spread)
@@ -178,7 +178,7 @@ private theorem deviations_error (kernel : NormKernel.Deviations { sum, u, v, di
       (fun k hk => by rw [plain, abs_of_nonneg (square_nonneg _)]; exact each k hk) added (Nat.le_of_eq row.count_eq.symm) adds_squares
       ⟨units.u_nonneg, units.v_nonneg, le_refl _, units.floor_nonneg⟩ (plain ▸ small.squares_small) held (le_refl _)
       (by rw [sums]; have := two_pass_below (ks := ks) (x := x') mean; clear each sums plain; grind only)
-      (sums ▸ two_pass_above row.count_eq (held_mean row adds units running found))
+      (sums ▸ two_pass_above row.count_eq (held_mean_error row adds units running found))
     rw [plain] at this
     exact ⟨le_first (by rw [Semiring.natCast_zero, Semiring.zero_mul]; exact this.1),
       le_first (by rw [Semiring.natCast_one, Semiring.one_mul]; exact this.2)⟩
@@ -240,8 +240,7 @@ with sums in any order, and the last steps in any arrangement. -/
 theorem layer_norm_from_inputs {w w' b b' centred x_error w_size w_error w_peak b_size b_error b_peak : Real}
     (kernel : LayerNorm { sum, u, v, division, root, floor }
       { allowed := 0 < welford, floor := welford_floor, passing := growth partial_u passes } ks x' w' b' eps i y)
-    (element : LayerElement ks x x' i w w' b b' centred x_error x_peak w_size w_error w_peak b_size b_error b_peak)
-    (rounds : 0 < inSteps u v 4) :
+    (element : LayerElement ks x x' i w w' b b' centred x_error x_peak w_size w_error w_peak b_size b_error b_peak) :
     let held_mean := heldMeanError u v division floor welford_floor (growth partial_u passes) sum_relative sum_absolute mass moved
       mean_size count welford
     let off (over : Nat) := deviationsError u v division floor welford_floor (growth partial_u passes) square_relative square_absolute
@@ -250,14 +249,14 @@ theorem layer_norm_from_inputs {w w' b b' centred x_error w_size w_error w_peak 
     let scale_error := scaleError u v division root floor least (off 0) (off 1) count * scale
     Radicand u v division floor eps least (off 0) (off 1) count →
     |y - ((x i - meanOver ks x) * normScale ks x (meanOver ks x) eps * w + b)| ≤
-      withUnderflow (inSteps u v 4) floor
-        ((greater 1 x_peak + greater 1 (mean_size + mean_error)) * greater 1 (scale + scale_error) * greater 1 w_peak + greater 1 b_peak)
-        (layerNormError (inSteps u v 4) scale scale_error centred x_error mean_size mean_error w_size w_error b_size b_error) :=
+      layerNormBound (inSteps u v 4) floor scale scale_error centred x_error x_peak mean_size mean_error
+        w_size w_error w_peak b_size b_error b_peak :=
   fun radicand =>
-  have ⟨_, _, mean, ⟨_, found, normalises⟩, computes⟩ := kernel
-  have near := deviations_error row adds units running variance adds_squares adds_increments small found
-  layer_norm (row.count_eq ▸ normalises) computes row.count_eq near.1 near.2 hleast hscale element.centred_le element.x_error_le
-    ⟨layer_norm_mean row adds units running mean, row.mean_le⟩ ⟨element.w_error_le, element.w_size_le⟩
-    ⟨element.b_error_le, element.b_size_le⟩ ⟨element.x_peak_le, element.w_peak_le, element.b_peak_le⟩ rounds units radicand
+  have ⟨_, _, mean, scales, computes⟩ := kernel
+  layer_norm_steps computes
+    ⟨layer_norm_scale row adds units running variance adds_squares adds_increments small hleast hscale scales radicand, hscale⟩
+    ⟨element.x_error_le, element.centred_le⟩ ⟨layer_norm_mean row adds units running mean, row.mean_le⟩
+    ⟨element.w_error_le, element.w_size_le⟩ ⟨element.b_error_le, element.b_size_le⟩
+    ⟨element.x_peak_le, element.w_peak_le, element.b_peak_le⟩ units.floor_nonneg units.floor_le_one
 
 end PyBounds
