@@ -54,6 +54,7 @@ import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Welford
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Quantise
+import PyBounds.Bounds.Range
 import PyBounds.Bounds.Recurrence
 import PyBounds.Bounds.Reference
 import PyBounds.Bounds.Regroup
@@ -65,7 +66,9 @@ import PyBounds.Bounds.Sequential
 import PyBounds.Bounds.Softmax
 import PyBounds.Bounds.Softmax.Kernels
 import PyBounds.Bounds.Softmax.Measure
+import PyBounds.Bounds.Softmax.Range
 import PyBounds.Bounds.Softmax.Weight
+import PyBounds.Bounds.Specials
 import PyBounds.Bounds.Sum
 import PyBounds.Export.Attributes
 import PyBounds.Float.Format

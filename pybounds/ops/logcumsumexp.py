@@ -8,7 +8,7 @@ import numpy as np
 
 from pybounds.arithmetic.accuracy import accuracy_within, promises
 from pybounds.arithmetic.machine import Machine
-from pybounds.arithmetic.outward import LOG_TWO, Outward
+from pybounds.arithmetic.outward import LOG_TWO
 from pybounds.arrays.convert import to_numpy
 from pybounds.graph import tiles
 from pybounds.graph.backward import Backward, Gradients
@@ -42,9 +42,10 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         return step.array(np.maximum.accumulate(part, axis=-1).astype(np.float64))
 
     count = np.cumsum(finite, axis=-1)
-    # A run's result lies between its greatest term, and that plus the logarithm of its length.
-    peak = Outward.exact(step.array(np.frexp(count)[1])) * float(LOG_TWO.upper) + Outward.exact(
-        so_far(np.where(finite, abs(terms), 0.0))
+    peak = step.rule("PyBounds.logSum_peak").bound(
+        greatest=so_far(np.where(finite, abs(terms), 0.0)),
+        binades=step.array(np.frexp(count)[1]),
+        log_two=LOG_TWO.upper,
     )
     error = so_far(np.where(finite | (errors == math.inf), errors, 0.0))
 
@@ -56,7 +57,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
 
     joins = step.array((count - 1).clip(0))
     found = Enclosure(
-        step.array(value), step.budget("PyBounds.logcumsumexp_error", variables, n=joins, peak=peak.upper)
+        step.array(value), step.budget("PyBounds.logcumsumexp_error", variables, n=joins, peak=peak)
     )
     found = unknown(step, exactly(step, found, ~step.xp.isfinite(found.value)), error == math.inf)
     # Two infinities of one sign have a NaN for their difference, unless the kernel looks out for them.

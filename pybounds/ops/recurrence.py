@@ -25,9 +25,9 @@ from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile, along
 from pybounds.ops.structure.spec import broadcast_to, concatenate, pad_axis
 from pybounds.rules.draws import full_precision, signs, small_integers
-from pybounds.rules.expansion import expansion_units, with_overflow
+from pybounds.rules.expansion import expansion_units, largest_inner
 from pybounds.rules.operands import as_read, common_shape
-from pybounds.rules.specials import choose, exactly, known, may_overflow, unknown
+from pybounds.rules.specials import choose, exactly, known, may_overflow, unknown, within_range
 
 _WIDTH = 1024
 """A tile runs up to so many recurrences side by side."""
@@ -174,7 +174,10 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         rule.bound(magnitude=magnitude, n=states.steps, **_units(step.kernel), **shared),
         rule.bound(magnitude=upper_sum(size, slack), **own, **shared),
     )
-    found = with_overflow(step, Enclosure(value, choose(step, terms > 0, budget, 0.0)), gain)
+    held = step.rule("PyBounds.recurrence_range").bound(gain=gain, n=own["n"], **_units(step.kernel))
+    found = within_range(
+        step, Enclosure(value, choose(step, terms > 0, budget, 0.0)), held, largest_inner(step)
+    )
     found = unknown(step, found, ~xp.isfinite(value))
     if states.specials is not None:
         nan, infinite, lost, skipped = (

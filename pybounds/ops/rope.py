@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from pybounds.arithmetic.machine import Machine
+from pybounds.arithmetic.outward import upper_sum
 from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
@@ -20,9 +21,9 @@ from pybounds.graph.registry import function, register
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.rules.draws import full_precision
-from pybounds.rules.expansion import expansion_units, with_overflow
+from pybounds.rules.expansion import expansion_units, largest_inner
 from pybounds.rules.operands import as_read, checked_integers, common_shape
-from pybounds.rules.specials import choose, of_polynomial
+from pybounds.rules.specials import choose, of_polynomial, within_range
 
 _PAIRINGS = {
     **dict.fromkeys(["half", "halves", "split", "rotate_half", "neox"], "half"),
@@ -112,7 +113,9 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
     budget = step.budget("PyBounds.rope", variables, **sizes)
     first, second = x.value * cos.value, partner.value * (sin.value * step.array(sign[whose]))
     result = of_polynomial(step, Enclosure(first + second, budget), *operands.values())
-    result = with_overflow(step, result, abs(first) + abs(second))
+    peaks = {f"{name}_peak": upper_sum(sizes[f"{name}_size"], x.budget) for name, x in operands.items()}
+    held = step.rule("PyBounds.rope_range").bound(**peaks, **expansion_units(step.kernel))
+    result = within_range(step, result, held, largest_inner(step))
     return result if count == row.value.shape[-1] else _joined(step, result, row)
 
 

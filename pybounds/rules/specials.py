@@ -59,6 +59,15 @@ def may_overflow(step: Step, found: Enclosure, where: Values | None) -> Enclosur
     return Enclosure(found.value, found.budget, where if found.overflow is None else where | found.overflow)
 
 
+def within_range(step: Step, found: Enclosure, held: Values, limit: float) -> Enclosure:
+    """`found`, which may overflow where `held`, a rule's bound on the inner values, is above `limit`."""
+    if usually(fits := held <= limit):
+        return found
+    return may_overflow(
+        step, found, ~step.xp.asarray(fits, device=step.device) & known(found) & step.xp.isfinite(found.value)
+    )
+
+
 def overflowing(step: Step, rounder: Rounder, value: Array, error: Array) -> Array | None:
     """Where a finite `value`, held up to `error` off, may overflow on being rounded. None if nowhere."""
     xp, size = step.xp, abs(value) + error

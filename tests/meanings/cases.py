@@ -165,6 +165,7 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
     ),
     "dequantize, with an offset": Case(lambda blocks: pb.dequantize(blocks, "Q4_1"), [_q4_blocks]),
     "softmax, masked": Case(pb.softmax, [_masked(4, 5)]),
+    "softmax, in a narrow format": Case(pb.softmax, [(2, 9)], {"intermediates": "e2m3"}, ("blurred",)),
     "log_softmax, far down": Case(pb.log_softmax, [_far], settings=("float64", "blurred", "gpu")),
     "attention": Case(lambda *qkv: pb.attention(*qkv, causal=True), _HEAD),
     "attention, of all keys": Case(pb.attention, [(1, 2), (6, 2), (6, 2)], settings=("float64",)),

@@ -65,6 +65,24 @@ private theorem LogSums.positive (h : LogSums r relative absolute x' ks y) (x : 
   | term k => have := exp_pos (x k); simp only [sumOver_cons, sumOver_nil]; grind only
   | join _ _ _ _ _ _ _ s t => rw [sumOver_append]; grind only
 
+/-- The result of a run lies between its greatest term, and that plus the logarithm of its length. -/
+@[rule "EM-RED"] theorem logSum_peak {binades : Nat} {greatest log_two : Real} {k : ι}
+    (hgreatest : ∀ j ∈ k :: ks, |x j| ≤ greatest) (hbinades : (k :: ks).length.log2 + 1 ≤ binades) (hlog : log 2 ≤ log_two) :
+    |logSum (k :: ks) x| ≤ greatest + binades * log_two := by
+  have first := le_sumOver (f := fun j => exp (x j)) (fun _ _ => exp_nonneg _) (List.mem_cons_self (a := k) (l := ks))
+  have low := log_le_log (exp_pos _) first
+  have few : ((k :: ks).length : Real) ≤ exp (binades * log 2) := by
+    rw [exp_nat_mul, exp_log (by grind only)]
+    have := natCast_le (K := Real) (Nat.le_trans (Nat.le_of_lt Nat.lt_log2_self) (Nat.pow_le_pow_right (by decide) hbinades))
+    rwa [Lean.Grind.Semiring.natCast_pow, ← Lean.Grind.Semiring.ofNat_eq_natCast 2] at this
+  have all := sumOver_le_sumOver (f := fun j => exp (x j)) fun j hj => exp_le_exp (abs_le.1 (hgreatest j hj)).2
+  rw [sumOver_const] at all
+  have high := log_le_log (lt_of_lt_of_le (exp_pos _) first) (le_trans all (mul_le_mul_right few (exp_nonneg _)))
+  rw [← exp_add, log_exp] at high; rw [log_exp] at low
+  have := mul_le_mul_left hlog (natCast_nonneg binades); have := mul_nonneg (natCast_nonneg binades) (le_of_lt log_two_pos)
+  have := abs_le.1 (hgreatest k List.mem_cons_self)
+  rw [logSum, abs_le]; clear first few all hgreatest; grind only
+
 /-- One prefix of `logcumsumexp`, after `n` joins. `peak` bounds the result of any run of its terms. -/
 @[rule "EM-RED"] theorem logcumsumexp_error {n : Nat} {x_error peak : Real} (kernel : LogSums r relative absolute x' ks y)
     (hu : r.u ≤ u) (heta : r.η ≤ eta) (hn : ks.length - 1 ≤ n) (hx : ∀ k ∈ ks, |x' k - x k| ≤ x_error)

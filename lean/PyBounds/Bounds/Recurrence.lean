@@ -32,29 +32,30 @@ theorem recurrence_carry : |recurrence ks a' b' - recurrence ks a b| ≤
 
 namespace Scans
 
-private theorem computes (h : Scans r a b ks decay y) (hu : r.u ≤ u) (hfloor : r.η / r.u ≤ floor) :
+theorem rounded {n : Nat} {p : Expansion K} {x z : K} (hu : r.u ≤ u) (hfloor : r.η / r.u ≤ floor)
+    (h : Computes floor (growth u n) p x) (rounds : r.Rounds x z) : Computes floor (growth u (n + 1)) p z :=
+  (h.round (.of_rounds rounds (by have := (div_le_iff r.u_pos).1 hfloor; grind only))).loosen (growth_succ u n ▸
+    compound_mono (growth_nonneg (le_trans (le_of_lt r.u_pos) hu) n) (le_of_lt r.u_pos) (le_refl _) hu)
+
+theorem computes (h : Scans r a b ks decay y) (hu : r.u ≤ u) (hfloor : r.η / r.u ≤ floor) :
     ∃ n, ks.length = n + 1 ∧
       Computes floor (growth u n) ⟨prodOver ks a, prodOver ks fun k => |a k|, prodOver ks fun k => greater 1 |a k|⟩ decay ∧
       Computes floor (growth u (2 * n)) ⟨recurrence ks a b, recurrence ks (fun k => |a k|) fun k => |b k|,
         recurrence ks (fun k => greater 1 |a k|) fun k => greater 1 |b k|⟩ y := by
   have u0 : 0 ≤ u := le_trans (le_of_lt r.u_pos) hu
-  have step {n : Nat} {p : Expansion K} {x z : K} (h : Computes floor (growth u n) p x) (rounds : r.Rounds x z) :
-      Computes floor (growth u (n + 1)) p z :=
-    (h.round (.of_rounds rounds (by have := (div_le_iff r.u_pos).1 hfloor; grind only))).loosen
-      (growth_succ u n ▸ compound_mono (growth_nonneg u0 n) (le_of_lt r.u_pos) (le_refl _) hu)
   induction h with
   | step k =>
     have zero := le_of_eq (growth_zero u).symm
     refine ⟨0, rfl, (Computes.input _).widen zero ?_, (Computes.input _).widen zero ?_⟩ <;>
-      simp only [Expansion.Within, Expansion.of, prodOver, recurrence] <;> clear step <;> grind only
+      simp only [Expansion.Within, Expansion.of, prodOver, recurrence] <;> grind only
   | join _ _ decays carries adds later earlier =>
     obtain ⟨m, hm, d₂, h₂⟩ := later; obtain ⟨n, hn, d₁, h₁⟩ := earlier
     have more {i : Nat} (le : i ≤ 2 * (m + n) + 1) := growth_mono u0 (le_refl u) le
     refine ⟨m + n + 1, by rw [List.length_append]; omega, ?_, ?_⟩
-    · simp only [prodOver_append]; exact step (growth_add u m n ▸ d₂.multiply d₁) decays
+    · simp only [prodOver_append]; exact rounded hu hfloor (growth_add u m n ▸ d₂.multiply d₁) decays
     · simp only [recurrence_append]
-      exact step (n := 2 * (m + n) + 1) (((step (growth_add u m (2 * n) ▸ d₂.multiply h₁) carries).loosen
-        (more (by omega))).add (h₂.loosen (more (by omega)))) adds
+      exact rounded (n := 2 * (m + n) + 1) hu hfloor
+        (((rounded hu hfloor (growth_add u m (2 * n) ▸ d₂.multiply h₁) carries).loosen (more (by omega))).add (h₂.loosen (more (by omega)))) adds
 
 theorem error_le {n : Nat} {magnitude gain : K} (h : Scans r a b ks decay y) (hu : r.u ≤ u)
     (hfloor : r.η / r.u ≤ floor) (high : floor ≤ 1) (hn : ks.length - 1 ≤ n)

@@ -58,6 +58,14 @@ theorem computes (h : Arranges floor u cut w p y) (u0 : 0 ≤ u) (cut0 : 0 ≤ c
 
 end Arranges
 
+theorem Regroups.computes {conversions : K} {terms degree depth : Nat}
+    (h : Regroups floor u cut conversions terms degree depth p y) (u0 : 0 ≤ u) (cut0 : 0 ≤ cut) :
+    Computes floor (regroupRelative u cut conversions (min (terms - 1) depth) (degree - 1)) p y := by
+  obtain ⟨w, q, arranges, within, monomials, multiplications, additions, converted⟩ := h
+  have ⟨nonneg, computes⟩ := arranges.computes u0 cut0
+  have := arranges.additions_lt
+  exact computes.widen (relative_mono u0 cut0 nonneg converted (by omega) (by omega)) within
+
 /-- A polynomial, however the kernel regroups it. `p` is in what the kernel holds, and `input_error` is how far
 its exact value lies from `exact`. -/
 @[rule "EM-DOT", assumes "The kernel's regrouping adds no terms that cancel."]
@@ -66,13 +74,9 @@ theorem regroup_error {v call exact magnitude gain input_error : K} {terms degre
     (hmagnitude : p.magnitude ≤ magnitude) (hgain : p.gain ≤ gain) (hinput : |p.value - exact| ≤ input_error)
     (units : 0 ≤ u ∧ 0 ≤ cut) (low : 0 ≤ floor) (high : floor ≤ 1) :
     |y - exact| ≤ expansionCost (regroupRelative u cut (regroupConversions v call products passes decays)
-      (min (terms - 1) depth) (degree - 1)) floor magnitude gain + input_error := by
-  obtain ⟨w, q, arranges, within, monomials, multiplications, additions, conversions⟩ := kernel
-  have ⟨nonneg, computes⟩ := arranges.computes units.1 units.2
-  have := arranges.additions_lt
-  have cost := (computes.widen (relative_mono (b := min (terms - 1) depth) (n := degree - 1) units.1 units.2 nonneg
-    conversions (by omega) (by omega)) within).cost low high hmagnitude hgain
-  exact le_trans (abs_sub_le ..) (Lean.Grind.OrderedAdd.add_le_add cost hinput)
+      (min (terms - 1) depth) (degree - 1)) floor magnitude gain + input_error :=
+  le_trans (abs_sub_le ..)
+    (Lean.Grind.OrderedAdd.add_le_add ((kernel.computes units.1 units.2).cost low high hmagnitude hgain) hinput)
 
 /-- Scaling a rounded sum is a regrouping of the sum of the scaled terms. -/
 @[witness Regroups] theorem regroups_scale_after_sum [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor)

@@ -1,4 +1,5 @@
 import PyBounds.Bounds.Softmax.Quotient
+import PyBounds.Bounds.Softmax.Range
 import PyBounds.Bounds.Softmax.Smoothing
 /-! Softmax, log-softmax, log-sum-exp and cross-entropy, two-pass or online with any blocking.
 
@@ -179,6 +180,23 @@ private theorem softmax_approximates (kernel : Softmax KERNEL STEPS ⟨revisits,
 Each names the same quantities with `let`, and then asks that they be small. -/
 
 omit small
+
+omit hlog in
+/-- The size of a row's last total. `ceiling` is at least the exact one. -/
+@[rule "EM-SMX"] theorem row_total_range {ceiling : Real} (kernel : RowTotal
+      { acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute, inner, partials,
+        logRelative := log_relative, logAbsolute := log_absolute, divideRelative := divide_relative, divideAbsolute := divide_absolute }
+      { additions, rescalings, passes } ks x' y) (hceiling : shiftedTotal ks x ≤ ceiling) :
+    let call := expConstant u eta exp_relative exp_slope exp_absolute
+    let slope := rowSlope u inner_u exp_slope x_slope
+    let score := scoreConstant u eta inner_u inner_eta exp_slope x_error top
+    let constant := alongPath call u inner_u partial_u additions rescalings passes + score
+    let absolute := 4 * alongPath (4 * exp_absolute) eta inner_eta partial_eta additions rescalings passes
+    let total_error := totalError constant slope absolute spread mean_gap cutoff tail total count
+    slope < 1 ∧ largestDrift constant slope spread cutoff < 1 ∧ total_error < 1 →
+    |y| ≤ (1 + total_error) / (1 - total_error) * ceiling := fun small =>
+  have ⟨_, row⟩ := kernel
+  (normalized hacc hinner hpartials hx htop hspread hmean hcount htotal htail signs small row).1.range hceiling
 
 /-- The error of a log-sum-exp. -/
 @[rule "EM-SMX", assumes "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."]

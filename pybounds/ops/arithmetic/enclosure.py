@@ -138,7 +138,10 @@ def enclose_quotient(step: Step, tile: Tile) -> Enclosure:
         found = exactly(step, found, special, sure=sure & known(x, y))
     found = may_overflow(step, found, overflowing(step, rounder, value, found.budget))
     # The reciprocal of a tiny divisor overflows, and that of a huge one may vanish beside an infinity.
-    tiny = ((divisor - y.budget) * rounder.format.max_finite <= 2) & ~by_zero
+    least = step.proofs.formula("PyBounds.leastDivisor").bound(
+        limit=rounder.format.max_finite, **step.kernel.units, **_division_accuracy(step.kernel)
+    )
+    tiny = (divisor - y.budget <= least) & ~by_zero
     huge = (divisor * rounder.format.min_normal >= 1) & xp.isfinite(divisor)
     return may_overflow(step, found, tiny | (huge & xp.isinf(x.value)))
 

@@ -174,8 +174,13 @@ def enclose_gelu(call: Call) -> Enclosure:
 
 def enclose_gelu_tanh(call: Call) -> Enclosure:
     def cubic() -> Array:
-        # A scale of one leaves room for the cubic's roundings.
-        return call.argument_size + GELU_CUBIC * call.argument_size * call.argument_size * call.argument_size
+        rounders = _rounders(call.step.kernel)
+        return call.step.rule("PyBounds.geluCubic_size").bound(
+            u=max(rounder.u for rounder in rounders),
+            eta=max(rounder.eta for rounder in rounders),
+            size=call.argument_size,
+            greatest_scale=_SCALE_RANGE["greatest_scale"],
+        )
 
     x = call.x
     gate = (1 + call.xp.tanh(GELU_SCALE * (x + GELU_CUBIC * (x * (x * x))))) / 2

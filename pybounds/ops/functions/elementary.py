@@ -8,7 +8,7 @@ from pybounds.graph.description import Description, node
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.registry import function
 from pybounds.ops.functions.call import Call
-from pybounds.rules.specials import unknown
+from pybounds.rules.specials import choose, unknown
 
 
 @function
@@ -122,6 +122,11 @@ def enclose_rsqrt(call: Call) -> Enclosure:
     if inner is None:
         return found
     # The theorem has the square root neither underflow nor overflow.
-    size = reference.value
-    strays = ((size > 0.5 / inner.min_normal) | (size < 2 / inner.max_finite)) & (found.budget > 0)
-    return unknown(call.step, found, strays)
+    inside = call.step.rule("PyBounds.root_range").holds(
+        x=call.x,
+        x_error=call.x_error,
+        relative=root.relative,
+        least=inner.min_normal,
+        greatest=inner.max_finite,
+    )
+    return unknown(call.step, found, choose(call.step, inside, 0.0, found.budget) > 0)

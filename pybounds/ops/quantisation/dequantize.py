@@ -15,7 +15,7 @@ from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.quantisation.blocks import BlockFormat, Bytes, Fields
 from pybounds.ops.quantisation.layouts import BLOCK_FORMATS, block_format_name
 from pybounds.rules.expansion import expansion_units, largest_inner, narrow_format
-from pybounds.rules.specials import choose, may_overflow, of_polynomial, unknown
+from pybounds.rules.specials import choose, of_polynomial, unknown, within_range
 
 
 @function
@@ -72,12 +72,11 @@ def _last_rounding(step: Step, value: Array) -> Values:
     return rule.bound(u=rounder.u, eta=rounder.eta, inexact=inexact, magnitude=abs(value), x_error=0)
 
 
-def _rearranged(step: Step, fields: Fields, magnitude: Array) -> Array:
+def _variables(step: Step, fields: Fields) -> dict[str, Any]:
+    """Those that the rules for any arrangement share."""
     sizes = {"scale": fields.scale, "offset": fields.offset, "a": fields.group, "b": fields.code}
     peaks = {f"{name}_peak": abs(field) for name, field in (sizes | {"c": fields.minimum}).items()}
-    return step.rule("PyBounds.dequantize_rounded").bound(
-        magnitude=magnitude, **peaks, **expansion_units(step.kernel)
-    )
+    return peaks | expansion_units(step.kernel)
 
 
 def enclose_dequantize(step: Step, tile: Tile) -> Enclosure:
@@ -85,17 +84,20 @@ def enclose_dequantize(step: Step, tile: Tile) -> Enclosure:
     fields = _fields(step, tile, layout)
     # Float64 holds all of this exactly: two float16 scales and their codes span under 53 bits.
     scaled, shift = fields.scale * fields.group * fields.code, fields.offset * fields.minimum
-    value, magnitude = scaled - shift, abs(scaled) + abs(shift)
+    value, variables = scaled - shift, _variables(step, fields)
     exact = _exact_products(step, fields, layout) == 0
     # A matrix product's kernel may sum the codes first, and scale afterwards.
     if layout.scale_format != "e8m0" and step.context.multiplied:
         exact = False
     budget = _last_rounding(step, value) if layout.offset else 0.0
     if not xp.all(xp.asarray(exact)):
-        budget = choose(step, exact, budget, _rearranged(step, fields, Outward.rounded(magnitude).upper))
+        magnitude = Outward.rounded(abs(scaled) + abs(shift)).upper
+        rearranged = step.rule("PyBounds.dequantize_rounded").bound(magnitude=magnitude, **variables)
+        budget = choose(step, exact, budget, rearranged)
 
     found = of_polynomial(step, Enclosure(value, budget), Enclosure(fields.scale), Enclosure(fields.offset))
     # The MX specification reads an 8-bit scale of all ones as NaN, and GGML as a number.
     found = unknown(step, found, layout.scale_format != "float16" and xp.isnan(fields.scale))
-    found = may_overflow(step, found, xp.isfinite(value) & (magnitude > largest_inner(step)))
+    held = step.rule("PyBounds.dequantize_range").bound(**variables)
+    found = within_range(step, found, held, largest_inner(step))
     return found.map(lambda array: array.reshape(tiles.extent(tile)), xp)

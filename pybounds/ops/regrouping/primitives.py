@@ -13,7 +13,7 @@ from pybounds.graph.registry import register
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.rules.operands import as_read, first_shape
-from pybounds.rules.specials import anywhere, choose, known, may_overflow, not_finite, unknown
+from pybounds.rules.specials import anywhere, choose, known, may_overflow, not_finite, unknown, within_range
 from pybounds.rules.summation import Summation
 from pybounds.rules.sums.quanta import lowest_bit
 
@@ -88,22 +88,21 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         partial_roundings=arithmetic.partial_roundings,
     )
     narrows = arithmetic.intermediates or arithmetic.operands or params["formats"]
-    budget = step.rule("PyBounds.regroup_error").bound(
-        u=acc.u,
-        cut=cut,
-        v=max((rounder.u for rounder in narrow), default=0),
-        floor=floor,
-        call=accuracy_within(kernel, "exp", math.inf).relative if params["decays"] else 0,
-        terms=terms,
-        depth=arithmetic.depth or terms,
-        degree=params["degree"],
-        products=params["products"] if narrows else 0,
-        passes=passes,
-        decays=params["decays"],
-        magnitude=magnitude,
-        gain=gain,
-        input_error=x.budget,
-    )
+    variables = {
+        "u": acc.u,
+        "cut": cut,
+        "v": max((rounder.u for rounder in narrow), default=0),
+        "floor": floor,
+        "call": accuracy_within(kernel, "exp", math.inf).relative if params["decays"] else 0,
+        "terms": terms,
+        "depth": arithmetic.depth or terms,
+        "degree": params["degree"],
+        "products": params["products"] if narrows else 0,
+        "passes": passes,
+        "decays": params["decays"],
+        "gain": gain,
+    }
+    budget = step.rule("PyBounds.regroup_error").bound(magnitude=magnitude, input_error=x.budget, **variables)
     formats_met = [acc.format, *(rounder.format for rounder in narrow), *map(step.format, params["operands"])]
     fits = step.proofs.rule("PyBounds.regroup_exact").holds(
         width=min([way.width for way in ways] + [rounder.format.precision for rounder in narrow]),
@@ -118,7 +117,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
     # The arrangement decides which outputs a NaN or an infinity reaches.
     found = unknown(step, Enclosure(x.value, budget), not_finite(step, x))
     largest = min(rounder.format.max_finite for rounder in (acc, *narrow))
-    found = may_overflow(step, found, gain + choose(step, budget < math.inf, budget, 0.0) > largest)
+    found = within_range(step, found, step.rule("PyBounds.regroup_range").bound(**variables), largest)
     if len(step.node.inputs) > 5 and not float(step.input(5).value):
         return may_overflow(step, found, xp.ones_like(x.value) > 0)
     return found

@@ -23,7 +23,7 @@ from pybounds.rules import typical
 from pybounds.rules.contraction import sum_budget
 from pybounds.rules.operands import as_read
 from pybounds.rules.specials import choose, exactly, may_overflow
-from pybounds.rules.summation import Summation
+from pybounds.rules.summation import Summation, most
 from pybounds.rules.sums import quanta, specials
 from pybounds.rules.sums.budget import Measured
 from pybounds.rules.sums.operand import read_term
@@ -145,8 +145,9 @@ def folded_products(step: Step, x: Enclosure, fold: Fold) -> _Products:
 
 def enclose_products(step: Step, found: _Products, multiplications: Values) -> Enclosure:
     kernel, checker = step.kernel.acc, step.checker.acc
-    # Factors of one or more cannot underflow, so float64 has their product to well within a factor of 2.
-    shared = {"n": multiplications, "large": 2 * found.large}
+    longest = most(multiplications)
+    large = step.rule("PyBounds.prod_large").bound(result=found.large, n=longest, **step.checker.units)
+    shared = {"n": multiplications, "large": large}
 
     def own_error(result: Array) -> Array:
         rule = step.rule("PyBounds.prod_error_from_result")
@@ -167,7 +168,8 @@ def enclose_products(step: Step, found: _Products, multiplications: Values) -> E
     )
     step.usage.least_budgets.append(smallest)
     # An infinity may meet a product that underflowed, and give a NaN.
-    overflow = ~(shared["large"] < kernel.format.max_finite) & ~found.nan
+    held = step.rule("PyBounds.prod_range").bound(large=large, n=longest, **step.kernel.units)
+    overflow = (held > kernel.format.max_finite) & ~found.nan
     return may_overflow(step, result, overflow)
 
 

@@ -1,6 +1,7 @@
 """Rows of logits, measured: the variables that the rules in Bounds/Softmax.lean share."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,11 +19,11 @@ from pybounds.arithmetic.limits import MOST_BLOCKS, VANISHED
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array, Values
+from pybounds.arrays.reads import usually
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.rules import typical
-from pybounds.rules.expansion import safe_size
 from pybounds.rules.operands import as_read
 from pybounds.rules.specials import choose, exactly, may_overflow, overflowing, unknown
 from pybounds.rules.summation import Summation, capped, most, upper
@@ -152,12 +153,15 @@ class Rows:
         return plain and self._shared is not None and 8 * self._shared["top"] <= self._steps["additions"] + 1
 
     @cached_property
+    def _total_error(self) -> Array:
+        own = self.step.once(("own pass", self.length), self._own_pass)
+        return self.step.rule("PyBounds.measured_total_error").bound(measured=self.total, **own)
+
+    @cached_property
     def _measures(self) -> Variables:
         """Bounds on each row's exact quantities, which this class knows only in float64."""
-        step, spread = self.step, Outward.rounded(self.spread).upper
+        step, spread, error = self.step, Outward.rounded(self.spread).upper, self._total_error
         own = step.once(("own pass", self.length), self._own_pass)
-        rule = step.rule("PyBounds.measured_total_error")
-        error = rule.bound(measured=self.total, **own)
         total, log_total = (
             (Outward.exact(self.total) - error).lower.clip(1, None),
             self.xp.log(upper_sum(self.total, error)),
@@ -261,16 +265,25 @@ class Rows:
             return (self.reference if machine.is_checker else self.kernel) | more(machine)
 
         budget = self.step.budget(theorem, variables, **shared)
-        if self.length <= safe_size(self.step, self._narrowest.format.max_finite):
-            return budget
-        # A total that overflows gives finite results too, so nothing is known. Before its last shift, a
-        # subtotal may be as large as the count.
-        arithmetic = self.step.arithmetic
+        # A total that overflows gives finite results too, so nothing is known.
+        return choose(self.step, self._total_may_overflow(), math.inf, budget)
+
+    def _total_may_overflow(self) -> Values:
+        step, arithmetic, narrowest = self.step, self.step.arithmetic, self._narrowest.format.max_finite
+        subtotal = step.rule("PyBounds.row_subtotal_range")
+        variables = subtotal.taken(self.kernel)
+        # Most formats have room for any row of this length, whatever its logits.
+        longest = dict.fromkeys(("count", "additions", "rescalings"), self.length)
+        if subtotal.bound(peak=sys.float_info.max, **variables | longest) <= narrowest:
+            return False
+        # Before its last shift, a subtotal may be as large as the count.
+        peak = upper_sum(abs(self.top), Outward.rounded(self.spread).upper, self.max(self._errors))
         running = min(format.max_finite for format in (arithmetic.acc, arithmetic.partials) if format)
-        overflows = (self.total > safe_size(self.step, self._narrowest.format.max_finite)) | (
-            self.count > safe_size(self.step, running)
+        last = step.rule("PyBounds.row_total_range")
+        ceiling = upper_sum(self.total, self._total_error)
+        return (subtotal.bound(peak=peak, **variables) > running) | (
+            last.bound(ceiling=ceiling, **last.taken(self.kernel)) > narrowest
         )
-        return choose(self.step, overflows, math.inf, budget)
 
     @cached_property
     def _narrowest(self) -> Rounder:
@@ -280,11 +293,14 @@ class Rows:
 
     def logarithm(self, value: Array, budget: Array, *, terms: int = 1) -> Enclosure:
         """A result formed from `terms` logits or log-probabilities, whose sum may overflow."""
-        size_limit = terms * (abs(self.top) + self.spread + self.log_total)
-        if self.xp.all(size_limit <= safe_size(self.step, self._narrowest.format.max_finite)):
+        step, xp, log_sum = self.step, self.xp, abs(self.top) + self.log_total
+        size_limit = terms * (log_sum + self.spread)
+        if usually(size_limit + xp.max(step.array(budget)) < self._narrowest.format.max_finite):
             return Enclosure(value, budget)
-        size = size_limit if terms > 1 else value
-        return Enclosure(value, budget, overflowing(self.step, self._narrowest, size, budget))
+        # A kernel may hold the log-sum-exp, though a log-probability is far smaller.
+        size = size_limit if terms > 1 else xp.maximum(abs(value), log_sum)
+        bounded = choose(step, step.array(budget) < math.inf, size, math.inf)
+        return Enclosure(value, budget, overflowing(step, self._narrowest, bounded, budget))
 
     def vanishing(self, special: Specials) -> Array:
         """The keys of a special row whose probability is zero, if it is not a NaN."""

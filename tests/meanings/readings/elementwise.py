@@ -11,6 +11,7 @@ from tests.meanings.comparing import Loose, reads
 from tests.meanings.terms import precisely
 
 _ASSUMED = {name: precisely(getattr(mpmath, name)) for name in ("sin", "cos", "erf")}
+_GELU_SCALE = precisely(lambda two: mpmath.sqrt(two / mpmath.pi))(2)
 _ERRS_ANYWAY = {
     "inexact": Loose("It is not looked into where an operand errs, or is a long float64.", math.inf)
 }
@@ -20,14 +21,20 @@ _SCALE = {"least_scale greatest_scale": Loose("A kernel's constant may have four
 
 @reads("negate_error abs_error sin_error cos_error erf_error erfc_error")
 @reads("exp_error exp2_error expm1_error log_error log1p_error sqrt_error rsqrt_error reciprocal_error")
+@reads("root_range", unchecked={"least greatest": "They are the range that is asked about."})
 @reads("tanh_error sigmoid_error silu_error gelu_error gelu_tanh_error", loose=_TINY | _SCALE)
 @reads("softplus_error", within="enclosure", loose=_TINY)
 @reads("softplus_error", unchecked={"skipped": "The checker never returns `x` in place of the result."})
 def _(at):
     # The format that `u` and `min_normal` speak of is either of those that a step may round to.
     rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
-    scale = precisely(lambda two: mpmath.sqrt(two / mpmath.pi))(2)
-    return at.both(x=0) | _ASSUMED | {"r": values.either(rounders), "scale": scale}
+    return at.both(x=0) | _ASSUMED | {"r": values.either(rounders), "scale": _GELU_SCALE}
+
+
+@reads("geluCubic_size", loose=_SCALE)
+def _(at):
+    rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
+    return {"x": at.held(), "r": values.either(rounders), "scale": _GELU_SCALE}
 
 
 @reads("add_error subtract_error multiply_error divide_error divide_exact", loose=_ERRS_ANYWAY)
@@ -96,7 +103,7 @@ def _(at):
 
 
 @reads(
-    "dequantize dequantize_rounded",
+    "dequantize dequantize_rounded dequantize_range",
     loose={"limit": Loose("It is the most that the layout can hold.", math.inf)},
 )
 def _(at):
@@ -114,7 +121,7 @@ def _(at):
 
 
 @reads("rope")
-def _(at):
+def _rotated(at):
     """The case pairs the halves of a row."""
     x, cos, sin = (at.both(x=index) for index in range(3))
     found = {}
@@ -124,3 +131,9 @@ def _(at):
         found[name.replace("x", "c")] = np.tile(cos[name], 2)
         found[name.replace("x", "s")] = np.tile(sin[name], 2)
     return found
+
+
+@reads("rope_range")
+def _(at):
+    found = _rotated(at)
+    return {"x": found["x'"], "c": found["c'"], "q": found["p'"], "s": found["s'"]}

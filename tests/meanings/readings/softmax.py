@@ -1,5 +1,7 @@
 """The softmax ops. Each case has its rows along the last axis."""
 
+import math
+
 import numpy as np
 
 from pybounds.rules.summation import Summation
@@ -28,6 +30,10 @@ def _elements(at):
 
 
 reads("logsumexp_any_blocking", loose=_LOOSE)(_rows)
+reads("row_total_range", loose=_LOOSE)(_rows)
+reads("row_subtotal_range", loose={"peak count": Loose("It first tries the worst of rows.", math.inf)})(
+    lambda at: _rows(at) | {"x": along(at.held())}
+)
 reads("log_softmax_any_blocking", loose=_LOOSE)(_elements)
 
 
@@ -54,7 +60,7 @@ def _(at):
 @reads("measured_total_error measured_mean_gap")
 def _(at):
     """The checker's own gaps and weights are what the model says that it computed."""
-    rows = at.callers["_measures"]["self"]
+    rows = next(iter(at.callers.values()))["self"]
     return _rows(at) | {
         "s": values.summation(Summation.of(at.step.checker)),
         "weight": along(at.number(rows.weights)),

@@ -13,6 +13,7 @@ from tests.meanings.terms import lean
 from tests.meanings.values import along, each, places
 
 _REBASED = Loose("A kernel may also change the base, which rounds as two more terms would.", plus=9)
+_BY_TILE_LENGTH = Loose("The longest run serves them all.", math.inf)
 _ROUNDED = Loose("It allows for a rounding of each product of an operand and its scale.", plus=1e-6)
 _SCALED_FIRST = {"input_error from_a from_b": _ROUNDED}
 _SCALED_AFTER = {"input_error": _ROUNDED, "reach": Loose("It takes the largest scale for every block.", 4)}
@@ -210,9 +211,13 @@ def _(at):
     return {"ks": ks, "x": x, "y": at.number(at.given["result"]), "r": at.acc}
 
 
-@reads(
-    "sum_input_error prod_error", loose={"large": Loose("A factor of two covers its own rounding.", 2.001)}
-)
+@reads("prod_large prod_range", loose={"n": _BY_TILE_LENGTH})
+def _(at):
+    ks, x = _terms(at, at.size)
+    return {"ks": ks, "x": x, "y": at.number(at.given.get("result")), "r": at.acc}
+
+
+@reads("sum_input_error prod_error")
 def _(at):
     ks, x = _terms(at, at.exact)
     return {"ks": ks, "x": x, "x'": _terms(at, at.held)[1], "reference": _sum(ks, x), "r": at.acc}
@@ -235,6 +240,12 @@ def _(at):
     return {"ks": ks, "trials": runs, "x": along(at.exact()), "x'": along(at.held()), "r": at.acc}
 
 
+@reads("logSum_peak")
+def _(at):
+    later = each(lambda last: places(last + 1)[1:], values.indices(at.step.node.shape[-1]))
+    return {"k": 0, "ks": later, "x": along(at.exact())}
+
+
 def _recurrence(at, read, mark=""):
     """Time is the first axis. The initial state is one more step, before the others."""
     first = read(2).reshape(1, -1)
@@ -244,6 +255,7 @@ def _recurrence(at, read, mark=""):
 
 
 reads("recurrence_error")(lambda at: _recurrence(at, at.exact) | _recurrence(at, at.held, "'"))
+reads("recurrence_range", loose={"n": _BY_TILE_LENGTH})(lambda at: _recurrence(at, at.size))
 reads("recurrence_gain recurrence_replay_error")(
     lambda at: _recurrence(at, at.size) | {"y": at.number(at.given["result"])}
 )
@@ -261,7 +273,7 @@ excuse("sort_error", "Its variables are what the checker's own sort gave, which 
 
 
 @reads(
-    "regroup_error regroup_exact",
+    "regroup_error regroup_exact regroup_range",
     loose={"input_error": Loose("It is the budget of the spec as written.", plus=1e-3)},
     unchecked={"quantum": "A model says what grid the monomials lie on."},
 )

@@ -47,4 +47,17 @@ private theorem by_constant (h : Stepwise (growth r.u n) a x y) (range : r.forma
   have := mul_nonneg (abs_nonneg x) (le_of_lt r.η_pos); have := r.η_pos (K := Real)
   clear whole sum term precise; grind
 
+/-- How large the cubic can be as the kernel computes it, which decides how accurate its `exp` or its `tanh` is. -/
+@[rule "EM-ELEM"] theorem geluCubic_size {scale u eta size greatest_scale : Real}
+    (kernel : Approximates (growth r.u 9) (9 * (1 + |x|) * r.η) (geluCubic scale x) z) (hu : r.u ≤ u) (heta : r.η ≤ eta)
+    (hsize : |x| ≤ size) (hscale : |scale| ≤ greatest_scale) :
+    |z| ≤ (1 + growth u 9) * greatest_scale * (size + 44715 / 1000000 * (size * (size * size))) + 9 * (1 + size) * eta := by
+  have cube := abs_mul_le (le_of_eq (abs_of_nonneg (x := (44715 / 1000000 : Real)) (by grind only)))
+    (abs_mul_le hsize (abs_mul_le hsize hsize))
+  have exact : |geluCubic scale x| ≤ _ := abs_mul_le hscale (le_trans (abs_add ..) (OrderedAdd.add_le_add hsize cube))
+  have := (kernel.mono (growth_mono (le_of_lt r.u_pos) hu (Nat.le_refl 9)) (mul_le_mul (b := 9 * (1 + size))
+    (by clear cube exact; grind only) heta (by have := abs_nonneg x; clear cube exact; grind only) (le_of_lt r.η_pos))).error_le exact
+  have := abs_le_add z (geluCubic scale x)
+  clear cube; grind only
+
 end PyBounds

@@ -1,6 +1,7 @@
 import PyBounds.Lemmas.Accumulate
 import PyBounds.Lemmas.Weight
 import PyBounds.Model.CrossEntropy
+import PyBounds.Model.Range
 /-! A kernel that meets the row models: online softmax, one key at a time, with every operation rounded.
 
 It holds for any rounding function, so for rounding to nearest in any format. -/
@@ -66,6 +67,10 @@ private theorem logs (total : Real) : (RowKernel.rounded r).Logs r total (fl (lo
 
 local notation "SHIFT" => Prod.fst (onlineTotal fl x first later)
 local notation "TOTAL" => Prod.snd (onlineTotal fl x first later)
+
+/-- The online kernel's total meets the model. -/
+@[witness RowTotal] theorem online_total : RowTotal (.rounded r) ⟨later.length, later.length, 0⟩ (later ++ [first]) x TOTAL :=
+  ⟨_, normalizes x rounds first later⟩
 
 /-- The online kernel's log-sum-exp meets the model. -/
 @[witness LogSumExp] theorem online_logSumExp :
