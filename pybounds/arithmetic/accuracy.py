@@ -31,6 +31,8 @@ class Accuracy:
     """Whether a subnormal argument may be read as zero."""
     cap: float = 0
     """The slope stops at this magnitude of the argument."""
+    correctly_rounded: bool = False
+    """Whether its roundings are its only errors."""
 
 
 _UNPROMISED = Accuracy(math.inf, 0.0, 0.0)
@@ -180,4 +182,5 @@ def _converted(machine: Machine, rows: Sequence[FunctionAccuracy], rounders: Seq
         exact_zero=not any(row.absolute for row in rows),
         flush=rounders[0].flush,
         cap=shared["cap"],
+        correctly_rounded=not any(getattr(row, name) for row in rows for name in TERMS),
     )

@@ -163,3 +163,14 @@ def test_the_degree_is_stated_and_true(name):
             [exactly(row, [np.round(first * 8) * k + 1, *rest]) for k in range(row.degree + 2)]
         )
         assert abs(np.diff(samples, row.degree + 1, axis=0)).max() < 2.0**-100
+
+
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if len(row.inputs) > 1])
+def test_the_degree_in_each_later_argument_is_true(name):
+    row = ROWS[name]
+    arrays = row.draw(7, np.float64)
+    for at, x in list(enumerate(arrays))[1:]:
+        before, leaf, after = arrays[:at], describe(x), arrays[at + 1 :]
+        if x.dtype.kind == "f" and (found := degree([row.spec(*before, leaf, *after)], leaf)) < np.inf:
+            samples = [exactly(row, [*before, np.round(x * 8) * k + 1, *after]) for k in range(found + 2)]
+            assert abs(np.diff(samples, found + 1, axis=0)).max() < 2.0**-100

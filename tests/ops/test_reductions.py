@@ -105,3 +105,9 @@ def test_integers_are_summed_exactly():
     assert pb.compare(np.asarray(x.sum()), pb.sum(x)).verdict == "pass"
     assert pb.compare(np.asarray(x.sum() - 1), pb.sum(x)).verdict == "mismatch"
     assert pb.compare(np.asarray((X > 0).sum()), pb.sum(X > 0)).verdict == "pass"
+
+
+@pytest.mark.parametrize("acc", ["float32", "float16"])
+def test_a_mean_is_exact_only_under_a_correctly_rounded_division(acc):
+    mean = pb.mean(np.float16([1, 2, 3, 5]))
+    assert enclose(mean, acc=acc)[1] == 0 < enclose(mean, acc=acc, math="fast")[1]

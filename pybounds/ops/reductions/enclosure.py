@@ -65,8 +65,7 @@ def enclose_mean(step: Step, tile: Tile) -> Enclosure:
     found = measure_sum(step, summation, _stretches(step, tile), step.node.inputs[0].dtype, count)
     terms, division = found.totals.terms, accuracy(step.kernel, "division")
     exact: Values = False
-    correctly_rounded = division.relative < 2 * summation.acc.u
-    if count.bit_count() == 1 and correctly_rounded:
+    if count.bit_count() == 1 and division.correctly_rounded:
         exact = found.exact("PyBounds.mean_exact", relative=0, absolute=0, count=count)
     summation.require_bound(step, found.inexact_terms(exact))
 

@@ -19,6 +19,9 @@ from pybounds.rules.sums.quanta import lowest_bit
 
 MEASURES = ("magnitude", "terms", "gain")
 
+_MOST_TERMS = 2.0**52
+"""Float64 counts exactly up to here. Beyond it, only a declared depth limits the additions."""
+
 
 class _FactorParams(TypedDict):
     measure: Literal["magnitude", "terms", "gain", "quantum"]
@@ -80,7 +83,7 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         )
 
     x, (magnitude, terms, gain) = step.input(0, tile), (_upper(step, index, tile) for index in (1, 2, 3))
-    terms = xp.floor(terms.clip(None, 2.0**52))
+    terms = xp.floor(terms.clip(None, _MOST_TERMS))
     passes = step.proofs.count(
         "passesOfMonomial",
         casts=params["casts"],
@@ -103,6 +106,8 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         "gain": gain,
     }
     budget = step.rule("PyBounds.regroup_error").bound(magnitude=magnitude, input_error=x.budget, **variables)
+    if not arithmetic.depth:
+        budget = choose(step, terms < _MOST_TERMS, budget, math.inf)
     formats_met = [acc.format, *(rounder.format for rounder in narrow), *map(step.format, params["operands"])]
     fits = step.proofs.rule("PyBounds.regroup_exact").holds(
         width=min([way.width for way in ways] + [rounder.format.precision for rounder in narrow]),
