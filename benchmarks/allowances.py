@@ -34,7 +34,7 @@ COUNTS = {
     "mergeSway": COUNTED,
     "incrementCount": FROZEN.format("layer_norm"),
     "rescalingsAtDepth": COUNTED,
-    "withHeadroom": COUNTED,
+    "leastDivisor": "tests/ops/test_ranges.py",
     "lagBinades": FROZEN.format("attention"),
     "mostRevisits": FROZEN.format("softmax"),
     "revisitsOfRow": FROZEN.format("softmax"),

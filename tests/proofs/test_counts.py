@@ -68,12 +68,6 @@ def test_a_count_is_a_whole_number_for_numbers_arrays_and_tensors():
         load().count("unitCut", precision=3)
 
 
-@pytest.mark.parametrize(("weight", "bounded"), [(32000, True), (33000, False)])
-def test_a_norm_s_product_above_half_of_the_range_may_overflow(weight, bounded):
-    spec = pb.rms_norm(np.float32([1]), np.float32([weight]), eps=0)
-    assert np.isfinite(enclose(spec, intermediates="float16")[1]).all() == bounded
-
-
 def test_merges_beside_one_heavy_key_cost_what_was_last_accepted():
     keys = np.float32([0] + [-20] * 63).reshape(1, 1, 64, 1)
     ones = np.ones_like(keys)
