@@ -38,6 +38,7 @@ import PyBounds.Bounds.Functions.Elementary
 import PyBounds.Bounds.Functions.Erfc
 import PyBounds.Bounds.Functions.Gated
 import PyBounds.Bounds.Functions.Logistic
+import PyBounds.Bounds.Functions.Replayed
 import PyBounds.Bounds.Functions.Softplus
 import PyBounds.Bounds.Functions.Steps
 import PyBounds.Bounds.LogSum

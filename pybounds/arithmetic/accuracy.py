@@ -40,7 +40,7 @@ _UNPROMISED = Accuracy(math.inf, 0.0, 0.0)
 
 def promises(machine: Machine, function: str) -> bool:
     """Whether the profile says anything of `function`."""
-    return machine.is_checker or bool(_rows(machine, function))
+    return machine.is_checker or bool(machine.constant(_rows, function))
 
 
 def accuracy(machine: Machine, function: str, *, limit: Any = math.inf, inner: bool = False) -> Accuracy:

@@ -1,4 +1,4 @@
-"""`erf` and `erfc` in float64, which NumPy lacks. `erf` is a Taylor series about a point of a table."""
+"""`erf` and `erfc` in float64, which NumPy lacks. `erf` integrates from the nearest point of a table."""
 
 import math
 from functools import cache
@@ -8,34 +8,43 @@ import numpy as np
 
 from pybounds.arrays.convert import Array
 
-_POINTS_PER_UNIT = 1024
-_DEGREE = 5
+_POINTS_PER_UNIT = 2048
 _SATURATES = 6
+_ROUNDING = 1.5 * 2**52 / _POINTS_PER_UNIT
+"""Adding this rounds to a point, whose number the sum's low bits then hold."""
+_FIRST = np.float64(_ROUNDING - _SATURATES).view(np.int64)
+_SLOPE = 2 / math.sqrt(math.pi)
 
 
 @cache
-def _coefficients() -> list[Array]:
-    """For each power, its coefficient at every point. The derivatives follow Hermite's recurrence."""
-    points = np.arange(_SATURATES * _POINTS_PER_UNIT + 1) / _POINTS_PER_UNIT
-    derivatives = [np.array([math.erf(point) for point in points])]
-    derivatives.append(2 / math.sqrt(math.pi) * np.exp(-points * points))
-    for order in range(1, _DEGREE):
-        derivatives.append(-2 * points * derivatives[-1] - 2 * (order - 1) * derivatives[-2])
-    return [derivative / math.factorial(order) for order, derivative in enumerate(derivatives)]
+def _table() -> Array:
+    points = np.arange(-_SATURATES * _POINTS_PER_UNIT, _SATURATES * _POINTS_PER_UNIT + 1) / _POINTS_PER_UNIT
+    # A negative zero is the one that leaves both zeros as they are.
+    return np.array([math.erf(point or -0.0) for point in points.tolist()])
 
 
 def erf(x: Any, xp: Any = np) -> Array:
+    """Over a step h about m, exp(-t²) integrates to h exp(-m²) (1 + h² (2m² - 1) / 12), within h⁵ / 160."""
     if xp is not np:
         return x.erf()
-    size = np.minimum(np.abs(x), _SATURATES)
-    nearest = np.rint(np.fmin(size, _SATURATES) * _POINTS_PER_UNIT)  # A NaN stays in `size` alone.
-    offset, place = size - nearest / _POINTS_PER_UNIT, nearest.astype(np.intp)
-    *lower, highest = _coefficients()
-    total = highest.take(place)
-    for coefficients in reversed(lower):
-        total *= offset
-        total += coefficients.take(place)
-    return np.copysign(total, x)
+    middle = np.reshape(x, -1).clip(-_SATURATES, _SATURATES)
+    point = middle + _ROUNDING
+    total = _table().take(point.view(np.int64) - _FIRST, mode="clip")  # A NaN stays in the step.
+    point -= _ROUNDING
+    step = middle - point
+    middle += point
+    middle *= middle
+    middle *= -0.25
+    rise = np.exp(middle, out=point)
+    rise *= step
+    middle += 0.5
+    middle *= step
+    middle *= step
+    middle *= -_SLOPE / 6
+    middle += _SLOPE
+    rise *= middle
+    total += rise
+    return np.reshape(total, np.shape(x))
 
 
 def erfc(x: Any, xp: Any = np) -> Array:

@@ -44,8 +44,8 @@ class Rounder:
     format: Format
     directed: bool
     flush: bool
-    u: Fraction
-    eta: Fraction
+    u: Fraction = field(hash=False)
+    eta: Fraction = field(hash=False)
 
 
 def get_format(dtype: Any, proofs: Proofs | None = None) -> Format:

@@ -64,7 +64,7 @@ def usually_within(x: Values, low: float, high: float) -> bool:
     if isinstance(x, float | int):
         return low <= x <= high
     if on_host(x):
-        return not x.size or bool(x.min() >= low and (high == math.inf or x.max() <= high))
+        return not x.size or bool((low == -math.inf or x.min() >= low) and x.max() <= high)
     guesses = GUESSES.get() or Guesses()
     guesses.within(x, low, high)
     return guesses is GUESSES.get() or guesses.confirmed()

@@ -64,6 +64,7 @@ class Evaluator:
         self._steps: dict[Hashable, Step] = {}
         self._passes: dict[Step, Hashable] = {}
         self._results: Counter[Hashable] = Counter()
+        self._readers: dict[Step, list[Step]] = {}
         self._depth = 0
         self._ready: dict[Hashable, Enclosure] = {}
 
@@ -91,6 +92,9 @@ class Evaluator:
                 self._steps[key] = step = Step(
                     self, node, operands, resolve(declared, self.proofs, wide=wide), own
                 )
+                for operand in operands:
+                    if isinstance(operand, Step):
+                        self._readers.setdefault(operand, []).append(step)
                 if step.primitive.result_of:
                     self._passes[step] = identity(step.primitive.result_of(node), declared, wide)
                     self._results[self._passes[step]] += 1
@@ -191,7 +195,15 @@ class Evaluator:
             return found
 
         key = step, "tile", tiles.key(tile)
-        return self.cache.once(key, compute) if inner or key in self.cache else self._apply(step, tile)
+        if key in self.cache or (inner and not self._read_once(step)):
+            return self.cache.once(key, compute)
+        return compute() if inner else self._apply(step, tile)
+
+    def _read_once(self, step: Step) -> bool:
+        """Keeping such a step's tiles would only fill fresh memory, which costs more than most steps do."""
+        reader, *others = self._readers.get(step, [step])
+        alike = (reader.node.shape, reader.tile_shape) == (step.node.shape, step.tile_shape)
+        return alike and reader.primitive.pointwise and not (others or self.several_outputs or self.typical)
 
     def _assemble(self, step: Step, region: Tile, pieces: list[Tile], inner: bool) -> Enclosure:
         xp, wholes = self.backend.xp, {}

@@ -10,12 +10,13 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pybounds.arrays.convert import Values
-from pybounds.proofs.frames import Frame, Unsuited, combine
+from pybounds.proofs.frames import Frame, Unsuited, combine, scaled
 
 Instruction = tuple[Any, ...]
 Condition = tuple[str, int, int]
@@ -203,9 +204,8 @@ class Compiled:
         def term(frame: Frame, factor: float, end: End) -> tuple[Values, bool]:
             if factor == 1:
                 return end.of(frame), end.scratch
-            return (combine if padded else frame.product)(
-                operator.mul, end.of(frame), factor, end.scratch
-            ), True
+            scale = scaled if padded else partial(frame.product, operator.mul)
+            return scale(end.of(frame), factor, end.scratch), True
 
         def of(frame: Frame) -> Values:
             # Small arrays first, so that a row's terms are added up before they are broadcast.

@@ -31,6 +31,12 @@ def combine(apply: Operator, a: Values, b: Values, overwrite: bool) -> Values:
     return (_IN_PLACE[apply] if fits else apply)(a, b)
 
 
+def scaled(x: Values, factor: float, overwrite: bool) -> Values:
+    """A product that may underflow."""
+    with np.errstate(under="ignore"):
+        return combine(operator.mul, x, factor, overwrite)
+
+
 class Frame:
     """On the host, where NumPy reports an underflow or an overflow."""
 

@@ -190,3 +190,12 @@ def test_softplus_takes_torchs_parameters():
 def test_bad_parameters_are_named(build):
     with pytest.raises(pb.UsageError, match=next(iter(build.keywords))):
         build(f32(1))
+
+
+@pytest.mark.parametrize(("profile", "quicker"), [("cpu", True), ("nvidia-sm90", False)])
+def test_a_large_gelu_takes_a_quicker_rule_only_if_that_is_nearly_as_sharp(profile, quicker):
+    x = np.concatenate([np.linspace(-9, 9, 2001), [0, 1e-30, -1e30, 1e30]]).astype(np.float32)
+    sharp = enclose(pb.gelu(x), profile=profile)[1]
+    large = enclose(pb.gelu(np.tile(x, 140)), profile=profile)[1][: len(x)]
+    assert (large > sharp).any() == quicker
+    assert np.all((sharp <= large) & (large <= sharp * 1.1))

@@ -35,7 +35,13 @@ def _divide_gradient(back: Backward) -> Gradients:
 def _operator(name: str, **fields: Any) -> Primitive:
     theorem = f"PyBounds.{name}_error"
     return Primitive(
-        name, operands=2, shape=broadcast_shape, theorem=theorem, error_model="EM-ELEM", **fields
+        name,
+        operands=2,
+        shape=broadcast_shape,
+        pointwise=True,
+        theorem=theorem,
+        error_model="EM-ELEM",
+        **fields,
     )
 
 

@@ -11,6 +11,7 @@ from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import binade, representable
 from pybounds.arrays.convert import Array, Values
+from pybounds.arrays.reads import usually_within
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
@@ -103,14 +104,17 @@ def enclose_product(step: Step, tile: Tile) -> Enclosure:
 def product(step: Step, x: Enclosure, y: Enclosure, dtypes: Sequence[str | None] = (None, None)) -> Enclosure:
     """`x * y`, rounded to `acc` or not at all."""
     value, rounder = x.value * y.value, step.rounder()
+    sizes: dict[str, Any] = {"x_magnitude": abs(x.value), "y_magnitude": abs(y.value)}
     exact = (x.value == 0) | (y.value == 0)
     if not _errs_everywhere(x, y):
         short = _short(step, dtypes[0], x.value) & _short(step, dtypes[1], y.value)
         exact = exact | (_kept(step, rounder, value) & short)
-    sizes: dict[str, Any] = {"x_magnitude": abs(x.value), "y_magnitude": abs(y.value)}
     found = Enclosure(
         value, _budget(step, "PyBounds.multiply_error", x, y, inexact=_flag(step, exact), **sizes)
     )
+    limit = rounder.format.max_finite / 4
+    if usually_within(value, -limit, limit) and usually_within(found.budget, -math.inf, limit):
+        return found
     if not step.xp.all(step.xp.isfinite(value)):
         sure = (_signed(x) & _signed(y)) | step.xp.isnan(x.value) | step.xp.isnan(y.value)
         found = exactly(step, found, not_finite(step, x, y), sure=sure & known(x, y))

@@ -1,24 +1,28 @@
 """Activation functions. Each theorem admits the usual ways of building one from library calls."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from pybounds.arithmetic.accuracy import Accuracy, accuracy, accuracy_within, promises
 from pybounds.arithmetic.erf import erf
-from pybounds.arithmetic.formats import Rounder
 from pybounds.arithmetic.machine import Machine
-from pybounds.arithmetic.outward import Outward
 from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
-from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.enclosure import Enclosure, is_plain_zero
 from pybounds.graph.registry import function
 from pybounds.ops.functions.call import Call, Reference, Variables
+from pybounds.proofs.scalars import round_up
+from pybounds.rules.specials import anywhere
 
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _SCALE_RANGE = {"least_scale": 0.7978, "greatest_scale": 0.7979}
 _UNUSED = Accuracy(0.0, 0.0, 0.0)
+_QUICK_GELU, _LARGE, _LOOSER = "PyBounds.gelu_of_exact_argument", 2**18, 1.1
+"""This rule takes half the time. It serves past so many elements, if it is at most so much looser."""
 
 
 @function
@@ -66,19 +70,24 @@ def softplus(x: Any, beta: float = 1, threshold: float = 20) -> Description:
 
 def _toolkit(call: Call, machine: Machine, exp: Accuracy, division: Accuracy, *others: Accuracy) -> Variables:
     """Lean's `Toolkit`. `tiny` covers the underflow of `others` too."""
-    rounders = _rounders(machine)
-    underflows = [rounder.eta for rounder in rounders] + [each.absolute for each in (exp, division, *others)]
+    u, eta, min_normal = machine.constant(_coarsest_units)
     return {
-        "u": max(rounder.u for rounder in rounders),
-        "tiny": call.greatest(*underflows),
-        "min_normal": max(rounder.format.min_normal if rounder.eta else 0 for rounder in rounders),
+        "u": u,
+        "tiny": call.greatest(eta, *(each.absolute for each in (exp, division, *others))),
+        "min_normal": min_normal,
         "exp_relative": exp.relative,
         "division_relative": division.relative,
     }
 
 
-def _rounders(machine: Machine) -> list[Rounder]:
-    return [rounder for rounder in (machine.acc, machine.inner) if rounder]
+def _coarsest_units(machine: Machine) -> tuple[float, float, float]:
+    """`u`, `eta` and the least normal number, of `acc` or of `intermediates`."""
+    rounders = [rounder for rounder in (machine.acc, machine.inner) if rounder]
+    return (
+        round_up(max(rounder.u for rounder in rounders)),
+        round_up(max(rounder.eta for rounder in rounders)),
+        max(rounder.format.min_normal if rounder.eta else 0 for rounder in rounders),
+    )
 
 
 def _sigmoid_variables(
@@ -98,28 +107,45 @@ def _sigmoid_variables(
     return variables
 
 
-def _logistic(call: Call) -> tuple[Array, Array]:
-    """`sigmoid(x)`, and its numerator's magnitude, which bounds it before its error is known."""
-    small, negative = call.library("exp", -abs(call.x)), call.x < 0
-    value = call.xp.where(negative, small.value, 1.0) / (1 + small.value)
-    return value, call.xp.where(negative, call.magnitude(small), 1.0)
+def _logistic(call: Call) -> Array:
+    denominator = call.xp.exp(-call.x)
+    denominator += 1
+    return 1 / denominator
+
+
+def _replayed(call: Call, theorem: str, value: Array) -> Reference:
+    """The checker's own `value`, with its error by a rule for an exact argument."""
+    step, rule = call.step, call.step.rule(theorem)
+
+    def variables() -> Variables:
+        exp, division = (accuracy(step.checker, name) for name in ("exp", "division"))
+        found = _toolkit(call, step.checker, exp, division)
+        if "erf_relative" in rule.types:
+            own = accuracy(step.checker, "erf")
+            return {**found, "erf_relative": own.relative, "erf_absolute": own.absolute}
+        return found
+
+    known = step.once(theorem, variables)
+    return Reference(value, rule.bound(**rule.taken({**known, "x": call.x, "value": value})))
 
 
 def _gated(
-    call: Call, gate: Array, ceiling: Array, checker: Variables, kernel: Variables, *, halves: bool = True
+    call: Call,
+    gate: Array,
+    reference: Callable[[Array], Reference],
+    kernel: Variables,
+    *,
+    halves: bool = True,
 ) -> Enclosure:
-    """`x * gate`, which is at most `ceiling`."""
-    xp = call.xp
-    # At -inf the limit is zero, and the product as kernels write it is NaN.
-    doubtful = endless = call.x == -math.inf
-    value = xp.where(endless, 0.0, call.x * gate) if xp.any(endless) else call.x * gate
-    if halves:
-        # A gelu may apply its factor of a half last.
-        greatest = min(rounder.format.max_finite for rounder in _rounders(call.step.kernel))
-        doubtful = endless | ((call.x + call.x_error > greatest / 2) & (call.x < math.inf))
-    return call.enclosure(
-        Reference(value, call.bound(magnitude=ceiling, **checker)), kernel, doubtful=doubtful
-    )
+    """`x * gate`. A kernel that `halves` may apply a factor of a half last."""
+    x, value, doubtful = call.x, call.x * gate, None
+    if not call.modest:
+        # At -inf the limit is zero, and the product as kernels write it is NaN.
+        doubtful = x == -math.inf
+        value = call.xp.where(doubtful, 0.0, value)
+        if halves:
+            doubtful |= (x + call.x_error > call.greatest_finite / 2) & (x < math.inf)
+    return call.enclosure(reference(value), kernel, doubtful=doubtful)
 
 
 def enclose_tanh(call: Call) -> Enclosure:
@@ -135,49 +161,50 @@ def enclose_tanh(call: Call) -> Enclosure:
 
 
 def enclose_sigmoid(call: Call) -> Enclosure:
-    value, ceiling = _logistic(call)
-    reference = Reference(value, call.bound(magnitude=ceiling, **_sigmoid_variables(call, call.step.checker)))
+    reference = _replayed(call, "PyBounds.sigmoid_reference_error", _logistic(call))
     return call.enclosure(
         reference, _sigmoid_variables(call, call.step.kernel, cancels=call.step.arithmetic.fast)
     )
 
 
 def enclose_silu(call: Call) -> Enclosure:
-    gate, ceiling = _logistic(call)
     kernel = _sigmoid_variables(call, call.step.kernel, cancels=call.step.arithmetic.fast)
-    return _gated(
-        call,
-        gate,
-        Outward.around(abs(call.x) * ceiling).upper,
-        _sigmoid_variables(call, call.step.checker),
-        kernel,
-        halves=False,
-    )
+    reference = partial(_replayed, call, "PyBounds.silu_reference_error")
+    return _gated(call, _logistic(call), reference, kernel, halves=False)
 
 
 def enclose_gelu(call: Call) -> Enclosure:
-    def variables(machine: Machine, library: Accuracy, erfc: Accuracy) -> Variables:
-        return {
-            **_toolkit(call, machine, _UNUSED, accuracy(machine, "division", inner=True), erfc),
-            "x_error": machine.carried(call.x_error),
-            "erf_relative": library.relative,
-            "erf_absolute": library.absolute,
-            "erfc_relative": erfc.relative,
-        }
-
-    kernel, checker = call.step.kernel, call.step.checker
+    kernel, library = call.step.kernel, call.accuracy("erf", inner=True)
     erfc = accuracy(kernel, "erfc", inner=True) if promises(kernel, "erfc") else _UNUSED
-    declared = variables(kernel, call.accuracy("erf", inner=True), erfc)
-    gate = (1 + erf(call.x * math.sqrt(0.5), call.xp)) / 2
-    return _gated(call, gate, abs(call.x), variables(checker, accuracy(checker, "erf"), _UNUSED), declared)
+    variables = {
+        **_toolkit(call, kernel, _UNUSED, accuracy(kernel, "division", inner=True), erfc),
+        "erf_relative": library.relative,
+        "erf_absolute": library.absolute,
+        "erfc_relative": erfc.relative,
+    }
+    gate = erf(call.x * math.sqrt(0.5), call.xp)
+    gate += 1
+    gate *= 0.5
+    large = is_plain_zero(call.x_error) and call.step.node.size > _LARGE
+    if large and call.step.once("quick", lambda: _quick_gelu_is_sharp(call, variables)):
+        call.theorem = _QUICK_GELU
+    return _gated(call, gate, partial(_replayed, call, "PyBounds.gelu_reference_error"), variables)
+
+
+def _quick_gelu_is_sharp(call: Call, variables: Variables) -> bool:
+    """The two rules differ most far out in the tail."""
+    rules = map(call.step.proofs.rule, (_QUICK_GELU, "PyBounds.gelu_error"))
+    tail = {**variables, "x": -64, "x_error": 0, "magnitude": 0}
+    quick, sharp = (rule.bound(**rule.taken(tail)) for rule in rules)
+    return not anywhere(call.step, quick > _LOOSER * sharp)
 
 
 def enclose_gelu_tanh(call: Call) -> Enclosure:
     def cubic() -> Array:
-        rounders = _rounders(call.step.kernel)
+        u, eta, _ = call.step.kernel.constant(_coarsest_units)
         return call.step.rule("PyBounds.geluCubic_size").bound(
-            u=max(rounder.u for rounder in rounders),
-            eta=max(rounder.eta for rounder in rounders),
+            u=u,
+            eta=eta,
             size=call.argument_size,
             greatest_scale=_SCALE_RANGE["greatest_scale"],
         )
@@ -187,13 +214,8 @@ def enclose_gelu_tanh(call: Call) -> Enclosure:
     kernel = _sigmoid_variables(
         call, call.step.kernel, cancels=True, exp_limit=lambda: 2 * cubic(), tanh_limit=cubic
     )
-    return _gated(
-        call,
-        gate,
-        abs(x),
-        {**_sigmoid_variables(call, call.step.checker), **_SCALE_RANGE},
-        {**kernel, **_SCALE_RANGE},
-    )
+    error = call.bound(magnitude=abs(x), **_sigmoid_variables(call, call.step.checker), **_SCALE_RANGE)
+    return _gated(call, gate, lambda value: Reference(value, error), kernel | _SCALE_RANGE)
 
 
 def enclose_softplus(call: Call) -> Enclosure:

@@ -1,5 +1,6 @@
 """What the elementwise functions share: reading the argument, applying a rule, and the special values."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -7,10 +8,12 @@ from typing import Any
 
 from pybounds.arithmetic.accuracy import Accuracy, accuracy_within, reference_error
 from pybounds.arithmetic.erf import erf, erfc
-from pybounds.arithmetic.outward import Outward
+from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import usually, usually_within
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
+from pybounds.proofs.evaluate import BoundOf, Rule, combined_bound
 from pybounds.rules.operands import as_read, converted, flushed
 from pybounds.rules.specials import exactly, known, may_overflow
 
@@ -31,6 +34,8 @@ class Call:
     def __init__(self, step: Step, argument: Enclosure) -> None:
         self.step, self.xp = step, step.xp
         self.x, self.x_error = argument.value, as_read(step, 0, argument).budget
+        self.theorem = step.primitive.theorem
+        """The rule for the kernel: the op's own, or a corollary of it."""
         self._given = converted(step, 0, argument)
 
     @cached_property
@@ -38,12 +43,23 @@ class Call:
         """At least the magnitude of the kernel's argument."""
         return self._given.magnitude.upper
 
+    @cached_property
+    def modest(self) -> bool:
+        """Whether the kernel's argument is surely finite, and far from overflow in every format in use."""
+        limit = self.greatest_finite / 4
+        return usually_within(self.x, -limit, limit) and usually_within(self.x_error, -math.inf, limit)
+
+    @property
+    def greatest_finite(self) -> float:
+        arithmetic = self.step.arithmetic
+        return min(format.max_finite for format in (arithmetic.acc, arithmetic.intermediates) if format)
+
     def accuracy(self, function: str, *, inner: bool = False) -> Accuracy:
         """Of the library's `function`, called at this argument, which a fast routine may read as zero."""
         found = accuracy_within(self.step.kernel, function, lambda: self.argument_size, inner=inner)
         if found.flush and not self.step.arithmetic.ftz:
             least = self.step.rounder(flush=True).format.min_normal
-            if self.xp.any((abs(self.x) < least + self._given.budget) & (self.x != 0)):
+            if not usually((abs(self.x) >= least + self._given.budget) | (self.x == 0) | (self.x != self.x)):
                 self.x_error = flushed(self.step, self._given, least).budget
         return found
 
@@ -63,7 +79,7 @@ class Call:
 
     def magnitude(self, reference: Reference) -> Array:
         """At least the magnitude of the exact result."""
-        return self.step.total(abs(reference.value), reference.error)
+        return upper_sum(abs(reference.value), reference.error)
 
     def greatest(self, *bounds: Any) -> Any:
         """The greatest of some numbers or arrays."""
@@ -77,9 +93,12 @@ class Call:
 
     def bound(self, **variables: Any) -> Array:
         """The bound of the op's theorem, which takes those of `variables` that it names."""
-        assert self.step.primitive.theorem
-        rule = self.step.rule(self.step.primitive.theorem)
-        return rule.bound(**rule.taken({"x": self.x, "x_error": self.x_error, **variables}))
+        return combined_bound([self._use(variables)])
+
+    def _use(self, variables: Variables) -> tuple[Rule, Variables]:
+        assert self.theorem
+        rule = self.step.rule(self.theorem)
+        return rule, rule.taken({"x": self.x, "x_error": self.x_error, **variables})
 
     def enclosure(
         self,
@@ -95,12 +114,18 @@ class Call:
         Where `doubtful`, it may also be a NaN or an infinity.
         """
         step, xp, x, value = self.step, self.xp, self.x, reference.value
-        budget = step.total(self.bound(magnitude=self.magnitude(reference), **variables), reference.error)
+        magnitude = self.magnitude(reference)
+        total = (
+            step.rule("PyBounds.reference_error"),
+            {"kernel_bound": BoundOf(0), "reference_bound": reference.error},
+        )
+        budget = combined_bound([self._use({**variables, "magnitude": magnitude}), total])
         found, error = Enclosure(value, step.array(budget)), step.array(self.x_error)
         if root is not None and xp.any(at_root := x == root):
             found = exactly(step, found, at_root & (error == 0))
         greatest = step.arithmetic.acc.max_finite
-        if not (float(abs(value).max()) + float(found.budget.max()) <= greatest and xp.all(xp.isfinite(x))):
+        sizes = magnitude, found.budget
+        if not (self.modest and all(usually_within(size, -math.inf, greatest / 2) for size in sizes)):
             sure = (~xp.isfinite(x) & xp.isfinite(error)) | (xp.isinf(value) & (error == 0))
             sure |= xp.isnan(value) & (x + error < edge)
             found = exactly(step, found, sure | ~xp.isfinite(value), sure=sure)

@@ -25,6 +25,13 @@ variable {K : Type} [OField K]
   afterApproximation (greater u division) tiny (abs x * (71 / 100))
     (productCarry |x| x_error (71 / 100) (u * (71 / 100) + tiny))
 
+/-- The error of `gelu`'s gate, which is at most `gate`, where the error of its argument moves `erf` by `shift`. -/
+@[formula] def geluGateError (u tiny erf_relative erf_absolute erfc_relative gate shift : K) : K :=
+  greater
+    (afterApproximation u tiny gate
+      (afterApproximation (compound erf_relative u) (erf_absolute + u * erf_absolute + tiny) 1 shift / 2))
+    (afterApproximation erfc_relative tiny gate (shift / 2))
+
 /-- `geluCubic`, for a nonnegative argument. -/
 @[formula] def cubicSize (scale size : K) : K := scale * (size + 44715 / 1000000 * (size * (size * size)))
 
@@ -49,15 +56,23 @@ private theorem Toolkit.Mul.approximates {a b p : Real} (h : k.Mul a b p) (hu : 
   · exact product.approximates (by grind [greater]) htiny
   · exact (by grind : a / (1 / b) = a * b) ▸ quotient.mono (by grind [greater]) (le_refl _)
 
+theorem Toolkit.Gated.approximates (h : k.Gated x gate y) (hu : k.rounder.u ≤ u) (htiny : k.rounder.η ≤ k.tiny) :
+    Approximates (compound (greater u k.division) u) (k.tiny + u * k.tiny + k.tiny) (x * gate) y :=
+  have ⟨_, product, last⟩ := h
+  (product.approximates hu htiny).trans (last.approximates hu htiny)
+
+theorem Toolkit.Gated.zero (h : k.Gated 0 gate y) : y = 0 := by
+  obtain ⟨p, product, last⟩ := h
+  obtain rfl : p = 0 := product.elim (fun h => (Semiring.zero_mul gate ▸ h).zero) (·.2 rfl)
+  exact last.zero
+
 private theorem Toolkit.Gated.error (h : k.Gated x' gate' y) (hu : k.rounder.u ≤ u) (htiny : k.rounder.η ≤ k.tiny)
     (hx : |x' - x| ≤ x_error) (unit : |gate| ≤ 1) (hm : |x * gate| ≤ magnitude) (hgate : |gate' - gate| ≤ gate_error) :
     |y - x * gate| ≤ gatedError u k.tiny k.division x x_error magnitude gate_error := by
-  obtain ⟨p, product, last⟩ := h
   unfold gatedError; split
   · obtain ⟨rfl, rfl⟩ : x = 0 ∧ x' = 0 := by clear hm hgate unit; grind [abs]
-    obtain rfl : p = 0 := product.elim (fun h => (Semiring.zero_mul gate' ▸ h).zero) (·.2 rfl)
-    rw [last.zero]; clear hm hgate unit hx; grind [abs]
-  exact ((product.approximates hu htiny).trans (last.approximates hu htiny)).carry
+    rw [h.zero]; clear hm hgate unit hx; grind [abs]
+  exact (h.approximates hu htiny).carry
     (product_carry hx hgate (le_refl _) (le_gateBound unit hm)) hm
 
 private theorem sigmoid_unit (x : Real) : |sigmoid x| ≤ 1 := by rw [abs_sigmoid]; exact sigmoid_le_one x
@@ -82,27 +97,28 @@ variable {exp_relative division_relative tanh_relative tanh_absolute tail : Real
 private theorem root_half : 7 / 10 ≤ sqrt (1 / 2) ∧ sqrt (1 / 2) ≤ 71 / 100 :=
   ⟨le_sqrt (by grind), sqrt_le (by grind) (by grind)⟩
 
-/-- `gelu`, by `erf` or by `erfc`. -/
-@[rule "EM-ELEM", assumes "erf lies within 1, and its slope at t is at most 1.13 exp(-t²)."]
-theorem gelu_error {erf : Real → Real} {erf_relative erf_absolute erfc_relative : Real}
-    (function : ErrorFunction erf (113 / 100))
+theorem gelu_argument_size (x : Real) : abs x * (7 / 10) ≤ |x * sqrt (1 / 2)| := by
+  rw [abs_mul, abs_of_nonneg (sqrt_nonneg (1 / 2))]; exact mul_le_mul_left root_half.1 (abs_nonneg x)
+
+variable {erf : Real → Real} {erf_relative erf_absolute erfc_relative : Real}
+
+theorem gelu_gate_unit {steepness : Real} (function : ErrorFunction erf steepness) (z : Real) : |(1 + erf z) / 2| ≤ 1 := by
+  have := function.bounded z; rw [abs_le] at *; grind
+
+theorem Toolkit.Gelu.error {shift : Real} (function : ErrorFunction erf (113 / 100))
     (kernel : Toolkit.Gelu ⟨r, 0, division_relative, tiny⟩ erf erf_relative erf_absolute erfc_relative x' y)
-    (hu : r.u ≤ u) (htiny : r.η ≤ tiny) (hx : |x' - x| ≤ x_error) (hmagnitude : |gelu erf x| ≤ magnitude) :
-    let shift := erfShift (113 / 100) (abs x * (7 / 10)) (geluArgumentError u tiny division_relative x x_error)
-    let gate := gateBound x magnitude
-    |y - gelu erf x| ≤ gatedError u tiny division_relative x x_error magnitude (greater
-      (afterApproximation u tiny gate
-        (afterApproximation (compound erf_relative u) (erf_absolute + u * erf_absolute + tiny) 1 shift / 2))
-      (afterApproximation erfc_relative tiny gate (shift / 2))) := by
+    (hu : r.u ≤ u) (htiny : r.η ≤ tiny) (hx : |x' - x| ≤ x_error) (hmagnitude : |gelu erf x| ≤ magnitude)
+    (moves : ∀ z, |z - x * sqrt (1 / 2)| ≤ geluArgumentError u tiny division_relative x x_error →
+      |erf z - erf (x * sqrt (1 / 2))| ≤ shift) :
+    |y - gelu erf x| ≤ gatedError u tiny division_relative x x_error magnitude
+      (geluGateError u tiny erf_relative erf_absolute erfc_relative (gateBound x magnitude) shift) := by
   obtain ⟨c, z, gate', constant, argument, product, call⟩ := kernel
   have root0 := abs_of_nonneg (sqrt_nonneg (1 / 2))
   have high : |sqrt (1 / 2)| ≤ 71 / 100 := root0.symm ▸ root_half.2
-  have moved := function.shift (size := abs x * (7 / 10)) (x_error := geluArgumentError u tiny division_relative x x_error)
-    ((argument.approximates hu htiny).carry (product_carry hx (constant.error_le hu htiny high) (le_refl _) high)
-      (abs_mul_le (le_refl _) high))
-    (by rw [abs_mul, root0]; exact mul_le_mul_left root_half.1 (abs_nonneg x))
-  have unit : |(1 + erf (x * sqrt (1 / 2))) / 2| ≤ 1 := by
-    have := function.bounded (x * sqrt (1 / 2)); clear moved hmagnitude call root0 high hx; rw [abs_le] at *; grind
+  have moved := moves z ((argument.approximates hu htiny).carry
+    (product_carry hx (constant.error_le hu htiny high) (le_refl _) high) (abs_mul_le (le_refl _) high))
+  have unit := gelu_gate_unit function (x * sqrt (1 / 2))
+  clear moves
   have bound := le_gateBound unit hmagnitude
   have halved {a b e : Real} (h : |a - b| ≤ e) : |(1 + a) / 2 - (1 + b) / 2| ≤ e / 2 := by
     clear moved hmagnitude call root0 high hx unit bound; rw [abs_le] at *; grind
@@ -113,6 +129,16 @@ theorem gelu_error {erf : Real → Real} {erf_relative erf_absolute erfc_relativ
   · exact le_trans ((sum.approximates hu htiny).carry
       (halved ((call.trans (again.approximates hu htiny)).carry moved (function.bounded _))) bound) (left ..)
   · exact le_trans (call.carry (halved moved) bound) (right ..)
+
+/-- `gelu`, by `erf` or by `erfc`. -/
+@[rule "EM-ELEM", assumes "erf lies within 1, and its slope at t is at most 1.13 exp(-t²)."]
+theorem gelu_error (function : ErrorFunction erf (113 / 100))
+    (kernel : Toolkit.Gelu ⟨r, 0, division_relative, tiny⟩ erf erf_relative erf_absolute erfc_relative x' y)
+    (hu : r.u ≤ u) (htiny : r.η ≤ tiny) (hx : |x' - x| ≤ x_error) (hmagnitude : |gelu erf x| ≤ magnitude) :
+    let shift := erfShift (113 / 100) (abs x * (7 / 10)) (geluArgumentError u tiny division_relative x x_error)
+    |y - gelu erf x| ≤ gatedError u tiny division_relative x x_error magnitude
+      (geluGateError u tiny erf_relative erf_absolute erfc_relative (gateBound x magnitude) shift) :=
+  kernel.error function hu htiny hx hmagnitude fun _ near => function.shift near (gelu_argument_size x)
 
 private theorem abs_geluCubic {scale : Real} (s0 : 0 ≤ scale) (x : Real) : |geluCubic scale x| = cubicSize scale |x| := by
   have square : 0 ≤ x * x := by have := OrderedRing.sq_nonneg (a := x); grind
