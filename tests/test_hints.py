@@ -168,3 +168,14 @@ def test_a_failure_is_short_and_names_its_output():
     assert supporting and "assumes" not in printed and not any(f"{name}," in printed for name in supporting)
     assert all(name in report.describe(verbose=True) for name in [*supporting, "assumes"])
     assert report.to_dict()["assumptions"] and report.to_dict()["details"]["causes"] == ["factor"]
+
+
+def test_a_torch_kernel_that_was_given_numpy_arrays_is_told_so():
+    assert 'framework="torch"' in probe(torch.relu, pb.relu, [(4,)]).hints[0]
+    assert not probe(lambda x: 1 / 0, pb.relu, [(4,)]).hints
+
+
+def test_a_softmax_of_all_zeros_is_not_taken_for_a_lost_term():
+    x = RNG.standard_normal((4, 100), F32) - 40_000
+    report = pb.compare(np.zeros_like(x), pb.softmax(x), math="fast")
+    assert report.verdict == "mismatch" and "term" not in report.details["causes"], report.hints

@@ -25,6 +25,7 @@ from pybounds.diagnose.relaxations import (
 from pybounds.graph.description import Description
 
 _MOST_HINTS = 2
+_MANY_ZEROS = 16
 _COST_OF_A_GRADIENT, _FEW = 4, 50
 
 
@@ -62,6 +63,9 @@ def mistake(failing: Evidence, ordinary: Sequence[Evidence]) -> Hint | None:
         None,
     ):
         return hint
+    # Nothing but zeros fits many mistakes, such as a logit that is set to zero and swamps its row.
+    if first.seen.actual.size >= _MANY_ZEROS and not first.seen.actual.any():
+        return None
     if (
         allowed < _FEW
         and (corner := first.corner())

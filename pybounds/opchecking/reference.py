@@ -58,7 +58,7 @@ def observe(flat: Flat, tensors: Sequence[Any], differentiated: Sequence[int]) -
     if not (results or updated) or not all(map(torch.is_tensor, results.values())):
         raise UsageError(
             "The reference must return a torch tensor, or a tuple, list or dict of them, or update an "
-            "argument in place."
+            "argument in place. For a spec that is written in pybounds' own ops, use probe."
         )
     outputs = results | {flat.arguments.slots[at].name: tensors[at] for at in updated}
     # An optimiser's step, under `no_grad`, has no backward pass.

@@ -40,6 +40,14 @@ def explain(
 
     A fault of memory or state has its own message, and no hint.
     """
+    if (
+        failure.call.raised
+        and session.setup.framework == "numpy"
+        and "numpy.ndarray" in failure.report.message
+    ):
+        return [
+            Hint("framework", 'It was given NumPy arrays. For tensors, pass framework="torch" or "jax".')
+        ], None
     if not (first := _counterexample(failure)) or (failing := evidence(failure.report)) is None:
         return [], None
     if hint := _ignored_layout(session, failure):
