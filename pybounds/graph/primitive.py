@@ -73,7 +73,6 @@ class Traits:
     """Its result's size and its bound are greatest when every operand is at its greatest magnitude."""
     neutral: float | None = None
     """The second operand that leaves the first unchanged."""
-    commutes: bool = False
     multiply_adds: Callable[[Description], int] = lambda node: 0
     """How many it takes, if that can far exceed the number of its operands' elements."""
     scores: Callable[[Description], int] = lambda node: 0

@@ -53,7 +53,6 @@ register(
         flow=Flow(Role.ADDS, EVERY),
         degree=linear,
         neutral=0.0,
-        commutes=True,
     ),
     _operator(
         "subtract",
@@ -70,7 +69,6 @@ register(
         flow=Flow(Role.MULTIPLIES, EVERY),
         degree=bilinear,
         neutral=1.0,
-        commutes=True,
     ),
     _operator(
         "divide",

@@ -114,7 +114,6 @@ register(
             gradient=_extreme_gradient,
             flow=Flow(Role.CHOOSES, EVERY),
             picks=slice(None),
-            commutes=True,
             kink=_difference,
         )
         for name in ("maximum", "minimum")
