@@ -11,7 +11,13 @@ import click
 
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.cli import EXIT_INTERRUPTED, results
-from pybounds.cli.options import arithmetic_options, estimate_option, worker_options
+from pybounds.cli.options import (
+    arithmetic_options,
+    estimate_option,
+    filter_option,
+    seed_option,
+    worker_options,
+)
 from pybounds.cli.progress import progress_bar
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
@@ -33,18 +39,9 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--kernel", metavar="NAME", help="Check only this kernel. With case files, run it on their inputs."
 )
-@click.option(
-    "-k",
-    "--filter",
-    "patterns",
-    multiple=True,
-    metavar="TEXT",
-    help="Only names that hold this text or fit this glob.",
-)
+@filter_option
 @click.option("--shard", metavar="I/N", help="Only the I-th of N equal parts, counted from 1.")
-@click.option(
-    "--seed", type=click.IntRange(min=0), help="Probe from this seed, in place of each kernel's own."
-)
+@seed_option
 @click.option(
     "--min-certified",
     type=click.FloatRange(0, 1),

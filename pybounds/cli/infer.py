@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from pybounds.cli import results
-from pybounds.cli.options import worker_options
+from pybounds.cli.options import filter_option, seed_option, worker_options
 from pybounds.errors import UsageError
 from pybounds.judge.report import Report
 from pybounds.judge.verdict import Verdict
@@ -25,18 +25,9 @@ from pybounds.running.workers import Stopped, Workers
 
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]...")
-@click.option(
-    "-k",
-    "--filter",
-    "patterns",
-    multiple=True,
-    metavar="TEXT",
-    help="Only names that hold this text or fit this glob.",
-)
+@filter_option
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
-@click.option(
-    "--seed", type=click.IntRange(min=0), help="Probe from this seed, in place of each kernel's own."
-)
+@seed_option
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @worker_options
 def infer(

@@ -32,6 +32,17 @@ _ARITHMETIC = [
     click.option("--steps", type=json.loads, metavar="JSON", help="Declarations for just some ops, by name."),
 ]
 
+filter_option = click.option(
+    "-k",
+    "--filter",
+    "patterns",
+    multiple=True,
+    metavar="TEXT",
+    help="Only names that hold this text or fit this glob.",
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), help="Probe from this seed, in place of each kernel's own."
+)
 estimate_option = click.option(
     "--estimate/--no-estimate", default=True, help="Whether an atypical error in a file withholds a pass."
 )

@@ -26,7 +26,7 @@ def infer_registered(library: Library, address: Address, seed: int | None) -> In
         setup = setup if seed is None else replace(setup, seed=seed)
         with modes(**wanted_modes(entry)):
             return infer_for(
-                entry.function, setup, entry.name, partial(guards_admit, entry, *on_machine(setup))
+                entry.probed, setup, entry.name, partial(guards_admit, entry, *on_machine(setup))
             )
     except Absent as absent:
         return Inference(None, Report(verdict=Verdict.NOT_RUN, name=address.name, message=str(absent)))

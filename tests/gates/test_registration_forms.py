@@ -113,3 +113,9 @@ def test_guards_narrow_a_range_of_sizes(registry):
     guards = [pb.guards.Tiled("M", 16), pb.guards.Size("M", 20, 100)]
     pb.kernel(spec=pb.relu, inputs=[("M",)], sizes={"M": pb.Between(1, 4096)}, guards=guards)(abs)
     assert admitted(pb.kernels()[0]).ranges == {"M": pb.Between(32, 96, 16)}
+
+
+def test_infer_takes_a_registration_by_example(project):
+    project.write("k.py", BY_EXAMPLE.replace("MORE", ""))
+    done = project.run("infer", "k.py")
+    assert done.exit_code == 0 and done.said.count("The default arithmetic passes") == 2, done.said
