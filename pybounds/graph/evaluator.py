@@ -138,7 +138,8 @@ class Evaluator:
         pieces = list(tiles.covering(region, source.node.shape, source.tile_shape))
         if len(pieces) > 1:
             return self._assemble(source, region, pieces, inner)
-        piece = self._piece(source, pieces[0], inner)
+        # Whoever asks for part of a tile is likely to ask for the rest.
+        piece = self._piece(source, pieces[0], inner or pieces[0] != region)
         return piece if pieces[0] == region else piece.map(lambda x: x[tiles.within(region, pieces[0])], xp)
 
     def read(self, leaf: Description, region: Tile) -> Enclosure:

@@ -1,25 +1,33 @@
 """The quantum of a sum: a power of two that divides each of its terms."""
 
 import math
+import sys
 from typing import Any
 
 from pybounds.arithmetic.rounding import binade
 from pybounds.arrays.convert import Array
 from pybounds.arrays.reads import usually
 from pybounds.rules.sums.operand import Operand
+from pybounds.rules.sums.sparse import Multiply
 
 COARSEST = 2.0**960
 """Serves for a sum with no nonzero term. Times `2 ** width`, it is still finite."""
 
+_LEADING_BIT = 2**52
 _SAMPLE = 64
+_SHORT_OF_FULL = 0.99
+"""The magnitudes may have been added up in float32."""
 
 
 def lowest_bit(x: Array, xp: Any) -> Array:
     """The greatest power of two that divides each finite float64 value; infinite for zero."""
-    size = xp.asarray(abs(x))
-    bits = size.view(xp.int64)
-    rest = xp.asarray(bits & (bits - 1)).view(xp.float64)
-    return xp.where(size == 0, math.inf, xp.where(size == binade(size, xp), size, size - rest))
+    significand = xp.asarray(x).view(xp.int64) | _LEADING_BIT
+    significand &= -significand
+    bit = xp.astype(xp.asarray(significand), xp.float64)
+    bit *= 1 / _LEADING_BIT
+    bit *= binade(x, xp).clip(sys.float_info.min, math.inf)
+    bit /= x != 0
+    return bit
 
 
 def of_terms(x: Operand, xp: Any) -> Array:
@@ -40,16 +48,18 @@ def may_fit(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> bo
     return not usually(magnitude.min() > 2.0 ** (width + 1) * coarsest(a, -1) * coarsest(b, -2))
 
 
-def of_products(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> Array:
+def of_products(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any, multiply: Multiply) -> Array:
     """One for each element of `a @ b`. It is zero where a factor is not known exactly."""
     left, right = lowest_bit(a.value, xp), lowest_bit(b.value, xp)
     rows = xp.min(left, axis=-1, keepdims=True).clip(None, COARSEST)
     columns = xp.min(right, axis=-2, keepdims=True).clip(None, COARSEST)
     quantum = rows * columns
-    if not xp.all(magnitude < 2.0**width * quantum):
+    if not xp.all(magnitude < 2.0**width * _SHORT_OF_FULL * quantum):
         # A row's lowest bit may never meet a column's. A sum of 16th powers is close enough to its
         # greatest term to tell which power of two that is, and is never below it.
-        powers = _sixteenth_power(rows / left, left, xp) @ _sixteenth_power(columns / right, right, xp)
+        powers = multiply(
+            _sixteenth_power(rows / left, left, xp), _sixteenth_power(columns / right, right, xp)
+        )
         finest = binade(xp.sqrt(xp.sqrt(xp.sqrt(xp.sqrt(powers)))), xp).clip(2.0**-62, 1.0)
         quantum = quantum / finest
     for x, axis in ((a, -1), (b, -2)):
@@ -59,7 +69,8 @@ def of_products(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -
 
 
 def _sixteenth_power(ratio: Array, bit: Array, xp: Any) -> Array:
-    power = xp.where(xp.isinf(bit), 0.0, ratio.clip(2.0**-31, None))  # So that no product underflows.
+    power = ratio.clip(2.0**-31, math.inf)  # So that no product underflows.
+    power *= xp.isfinite(bit)
     for _ in range(4):
-        power = power * power
+        power *= power
     return power

@@ -7,6 +7,7 @@ from typing import Any
 from pybounds.arrays.convert import Array
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
+from pybounds.graph.tiles import along
 from pybounds.rules.specials import choose, exactly, may_overflow, unknown
 from pybounds.rules.sums.operand import Operand
 
@@ -55,11 +56,19 @@ def among_terms(x: Operand, xp: Any) -> Specials | None:
 def among_products(a: Operand, b: Operand, xp: Any) -> Specials | None:
     if not (a.special or b.special):
         return None
-    left, right = (_expanded_kinds(x, xp) for x in (a, b))
+    # Only the few terms with a special factor matter.
+    rows, columns = (x.expand(xp.astype(_is_special(x.held, xp), xp.float32)) for x in (a, b))
+    rows, columns = xp.reshape(rows, (-1, rows.shape[-1])), xp.reshape(columns.mT, (-1, rows.shape[-1]))
+    terms = xp.nonzero(xp.sum(rows, axis=0) + xp.sum(columns, axis=0))[0]
+    left, right = _kinds_at(a, terms, -1, xp), _kinds_at(b, terms, -2, xp)
 
     def meet(first: str, second: str) -> Array:
         """Where a factor of one kind multiplies one of the other."""
-        return (left[first] @ right[second] + left[second] @ right[first]) > 0
+        return (
+            xp.concat([left[first], left[second]], axis=-1)
+            @ xp.concat([right[second], right[first]], axis=-2)
+            > 0
+        )
 
     return Specials(
         nan=meet("nan", "present") | meet("infinite", "zero"),
@@ -85,13 +94,24 @@ def _kinds(x: Enclosure, xp: Any) -> dict[str, Array]:
     return kinds | {"unsigned": ~(kinds["positive"] | kinds["negative"] | kinds["zero"])}
 
 
-def _expanded_kinds(x: Operand, xp: Any) -> dict[str, Array]:
-    kinds = _kinds(x.held, xp)
+def _is_special(x: Enclosure, xp: Any) -> Array:
+    return ~xp.isfinite(x.value) | (x.budget == math.inf)
+
+
+def _kinds_at(x: Operand, terms: Array, axis: int, xp: Any) -> dict[str, Array]:
+    """As zeros and ones, at those places along the summed axis."""
+    value, budget, present = (
+        x.expand(part)[along(axis, terms)]
+        for part in (x.held.value, xp.zeros_like(x.held.value) + x.held.budget, xp.ones_like(x.held.value))
+    )
+    kinds = _kinds(Enclosure(value, budget), xp)
     kinds |= {
         "above": kinds["infinite"] & kinds["positive"],
         "below": kinds["infinite"] & kinds["negative"],
         "special": kinds["infinite"] | kinds["nan"] | kinds["unknown"],
-        "present": xp.ones_like(kinds["nan"]),
     }
-    expanded = {name: x.expand(xp.astype(mask, xp.float32)) for name, mask in kinds.items()}
-    return expanded | {"padding": 1 - expanded["present"]}
+    masks = {name: mask & (present > 0) for name, mask in kinds.items()} | {
+        "present": present > 0,
+        "padding": present == 0,
+    }
+    return {name: xp.astype(mask, xp.float32) for name, mask in masks.items()}

@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from pybounds.arrays.convert import Array, Values
+from pybounds.arrays.reads import read
 from pybounds.graph.step import Step
 from pybounds.rules.summation import Count, Summation
-from pybounds.rules.sums import quanta, specials
+from pybounds.rules.sums import quanta, sparse, specials
 from pybounds.rules.sums.operand import Operand, unchanged
 from pybounds.rules.typical import LONGEST, Sample
 
@@ -16,6 +19,8 @@ _SMALL = 2**20
 _LONGEST_SINGLE = 2**16
 """Float32 magnitudes loosen the bound of a sum this long by 0.4%."""
 _FEW_ZEROS = 1 / 64
+_MANY_TERMS = 128
+"""Large sums of so many terms are never sharp, so one count serves all those of about one length."""
 
 
 @dataclass(frozen=True)
@@ -76,33 +81,56 @@ class Totals:
 
 def measure(step: Step, a: Operand, b: Operand, summation: Summation, length: int | None = None) -> Totals:
     """`a @ b`, for stacks of matrices. They may be one stretch of sums of `length` terms."""
-    xp, value, count = step.xp, a.value @ b.value, a.value.shape[-1]
+    xp, count = step.xp, a.value.shape[-1]
     if count == 0:
-        return Totals.empty(value)
-    small = max(step.node.size, math.prod(value.shape)) * (length or count) <= _SMALL
+        return Totals.empty(a.value @ b.value)
+    shape = (
+        *np.broadcast_shapes(a.value.shape[:-2], b.value.shape[:-2]),
+        a.value.shape[-2],
+        b.value.shape[-1],
+    )
+    small = max(step.node.size, math.prod(shape)) * (length or count) <= _SMALL
+    multiply = sparse.multiplier(a, b, xp)
     single = a.sizes.dtype == b.sizes.dtype == xp.float32 and (length or count) <= _LONGEST_SINGLE
     single = single and not small
-    magnitude = a.size @ b.size if single else _wide(a.size, xp) @ _wide(b.size, xp)
-    quantum = None
+    magnitude = multiply(a.size, b.size) if single else multiply(_wide(a.size, xp), _wide(b.size, xp))
+    value = quantum = None
     if small or quanta.may_fit(a, b, magnitude, summation.width, xp):
-        if single:  # Sums that just fill the accumulator need the closer magnitudes.
-            magnitude, single = _wide(a.size, xp) @ _wide(b.size, xp), False
-        quantum = quanta.of_products(a, b, magnitude, summation.width, xp)
+        quantum = quanta.of_products(a, b, magnitude, summation.width, xp, multiply)
+        if single and _exact_in_single(step, magnitude, quantum, count):
+            value = _wide(multiply(*(xp.astype(x.value, xp.float32) for x in (a, b))), xp)
+            magnitude = _wide(magnitude, xp)
+        elif single:  # Sums that just fill the accumulator need the closer magnitudes.
+            magnitude = multiply(_wide(a.size, xp), _wide(b.size, xp))
+        single = False
     return Totals(
-        value=value,
+        value=multiply(a.value, b.value) if value is None else value,
         magnitude=magnitude,
         single=single,
-        terms=_terms(a, b, xp, roughly=not small and summation.acc.format.precision >= 24),
+        terms=_terms(a, b, xp, multiply, roughly=not small and summation.acc.format.precision >= 24),
         length=count,
         quantum=quantum,
-        from_a=None if a.finite.exact else a.error(xp) @ _wide(b.size, xp),
-        from_b=None if b.finite.exact else abs(a.value) @ b.error(xp),
+        from_a=None if a.finite.exact else multiply(a.error(xp), _wide(b.size, xp)),
+        from_b=None if b.finite.exact else multiply(abs(a.value), b.error(xp)),
         specials=specials.among_products(a, b, xp),
         sample=Sample((a, b)) if step.typical and (length or count) <= LONGEST else None,
     )
 
 
-def _terms(a: Operand, b: Operand, xp: Any, *, roughly: bool) -> Count:
+def _exact_in_single(step: Step, magnitude: Array, quantum: Array, count: int) -> bool:
+    """Whether float32 adds up every sum, and its magnitudes, with no rounding. `magnitude` is its own."""
+    checker = Summation(step.format("float32").rounder(flush=True))
+    relative, absolute = checker.unchecked_error(step, count + 1)
+    rule = step.rule("PyBounds.magnitude_upper")
+    above = rule.bound(relative=relative, absolute=absolute, total=float(magnitude.max()))
+    limits = {"width": checker.width, "least_quantum": checker.least_quantum, "off_grid": 0}
+    exact = step.proofs.rule("PyBounds.dot_exact").holds(
+        magnitude=above, quantum=float(quantum.min()), **limits
+    )
+    return bool(exact and above <= checker.max_finite)
+
+
+def _terms(a: Operand, b: Operand, xp: Any, multiply: sparse.Multiply, *, roughly: bool) -> Count:
     count = a.value.shape[-1]
 
     def nonzeros(x: Operand, axis: int) -> tuple[Array, Array] | None:
@@ -114,7 +142,12 @@ def _terms(a: Operand, b: Operand, xp: Any, *, roughly: bool) -> Count:
 
     left, right = nonzeros(a, -1), nonzeros(b, -2)
     if left and right:
-        return _wide(left[0] @ right[0], xp)
+        counts = multiply(left[0], right[0])
+        if roughly:
+            least, most = read(counts.min(), counts.max())
+            if least >= _MANY_TERMS and most <= 2 * least:
+                return int(most)
+        return _wide(counts, xp)
     return _wide(one[1], xp) if (one := left or right) else int(count)
 
 
