@@ -24,7 +24,8 @@ from pybounds.rules.summation import Count, upper
 def enclose_norm_gradient(step: Step, tile: Tile, *, centres: bool = False) -> Enclosure:
     x, weight, grad = read_operands(step, tile)
     factors, count = {"w": weight, "g": grad}, x.value.shape[-1]
-    found = (about_mean if centres else about_zero)(step, x, rows.peaks(step, factors))
+    others = rows.peaks(step, factors)
+    found = about_mean(step, tile, x, others) if centres else about_zero(step, x, others)
     peaks, special = rows.finite_peaks(step, factors, found.read)
     h, h_size = weighted(step, 2, grad, weight)
     d_size = abs(x.value) if found.sizes is None else found.sizes
@@ -89,7 +90,9 @@ def _measured(step: Step, found: Statistics, read: Measures, count: int) -> tupl
     if "sum" in read:
         mass = upper_total(step, read["sum_mass"], count)
         sizes |= {"sum_mass": mass, "sum_size": size("sum", mass, factors=2, differences=0)}
-        sizes["dot_size"] = (Outward.exact(found.centre_error) * sizes["sum_size"] + sizes["dot_size"]).upper
+        sizes["dot_size"] = (
+            Outward.exact(found.read["centre_error"]) * sizes["sum_size"] + sizes["dot_size"]
+        ).upper
     return sizes, {name: upper_total(step, x, count) for name, x in read.items() if name.endswith("moved")}
 
 

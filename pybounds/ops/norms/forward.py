@@ -75,7 +75,7 @@ def enclose_rms_norm(step: Step, tile: Tile) -> Enclosure:
 def enclose_layer_norm(step: Step, tile: Tile) -> Enclosure:
     x, weight, bias = read_operands(step, tile)
     affine = {"w": weight, "b": bias}
-    found = about_mean(step, x, rows.peaks(step, affine))
+    found = about_mean(step, tile, x, rows.peaks(step, affine))
     value, constants = found.centred * found.scale, [each.constant for each in step.node.inputs[1:]]
     if constants[0] != 1:
         value *= weight.value

@@ -10,13 +10,17 @@ from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array, Values
 from pybounds.errors import Refusal
+from pybounds.graph import tiles
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
+from pybounds.graph.tiles import Tile
 from pybounds.ops.norms import rows
 from pybounds.ops.norms.rows import Measures, Variables, bound, row_sum, upper_total
 from pybounds.ops.norms.sums import sums_on
 from pybounds.rules import typical
 from pybounds.rules.summation import Count, upper
+
+_CARRIED = "moved", "first", "second"
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,6 @@ class Statistics:
     """Those of the theorems that concern whole rows."""
     read: Measures
     """What was read along with them."""
-    centre_error: Values = 0.0
-    """How far the checker's mean may be from the exact one."""
 
     @property
     def norm(self) -> str:
@@ -58,7 +60,7 @@ def _extent(step: Step, x: Enclosure, distances: Array | None) -> Measures:
 
 def _carried(step: Step, read: Measures, count: int) -> Measures:
     if "moved" not in read:
-        return {"moved": 0, "first": 0, "second": 0}
+        return dict.fromkeys(_CARRIED, 0)
     products = {name: upper(step, read[name], count) for name in ("first", "second")}
     return products | {"moved": upper_total(step, read["moved"], count)}
 
@@ -77,15 +79,14 @@ def _scale(step: Step, total: Array, count: int) -> Array:
     return 1 / step.xp.sqrt(total / count + step.params["eps"])
 
 
-def _with_scale(step: Step, row: Variables, total: Array, excess: Array, count: int) -> Variables:
-    """Adds bounds on the exact radicand and scale. The checker's `total` is at most `excess` too great."""
+def _exact_scale(step: Step, total: Array, excess: Array, count: int) -> Measures:
+    """Bounds on the exact radicand and scale. The checker's `total` is at most `excess` too great."""
     least = ((Outward.exact(total) - excess) / count + step.params["eps"]).lower
-    scale = (Outward.exact(1.0) / Outward.exact(least).sqrt()).upper
-    return lambda machine: row(machine) | {"least": least, "scale": scale}
+    return {"least": least, "scale": (Outward.exact(1.0) / Outward.exact(least).sqrt()).upper}
 
 
 def about_zero(step: Step, x: Enclosure, others: Mapping[str, Values]) -> Statistics:
-    """The statistics of `rms_norm`. The `others` are read along with them."""
+    """The statistics of `rms_norm`, with the `others` read too."""
     count, total = x.value.shape[-1], row_sum(step, x.value, x.value)
     read = rows.to_host(step, {"total": total, **_extent(step, x, None), **others})
     measures = {"squares": upper(step, read["total"], count), "x_peak": _peak(read)}
@@ -96,10 +97,8 @@ def about_zero(step: Step, x: Enclosure, others: Mapping[str, Values]) -> Statis
         constants = _constants(step, machine, count, count if machine.is_checker else terms)
         return constants | measures | {name: machine.carried(each) for name, each in carried.items()}
 
-    variables = _with_scale(
-        step, row, read["total"], bound(step, "rms_norm_squares", row(step.checker)), count
-    )
-    return Statistics(x.value, None, _scale(step, total, count), variables, read)
+    exact = _exact_scale(step, read["total"], bound(step, "rms_norm_squares", row(step.checker)), count)
+    return Statistics(x.value, None, _scale(step, total, count), lambda machine: row(machine) | exact, read)
 
 
 def _method(step: Step, machine: Machine, count: int) -> Measures:
@@ -124,59 +123,62 @@ def _method(step: Step, machine: Machine, count: int) -> Measures:
     }
 
 
-def about_mean(step: Step, x: Enclosure, others: Mapping[str, Values]) -> Statistics:
-    """The statistics of `layer_norm`. The `others` are read along with them."""
+def about_mean(step: Step, tile: Tile, x: Enclosure, others: Mapping[str, Values]) -> Statistics:
+    """The statistics of `layer_norm`, with the `others` read too."""
     count = x.value.shape[-1]
     mean = row_sum(step, x.value) / count
-    found = {"mean": mean, "mass": row_sum(step, abs(x.value))}
     centred = x.value - mean
-    total, distances = row_sum(step, centred, centred), abs(centred)
-    found |= {"total": total, "distance": row_sum(step, distances), **_extent(step, x, distances)}
-    read = rows.to_host(step, {**found, **others})
-    variables, centre_error = _about_mean(step, read, count)
+    distances = abs(centred)
+
+    def measure() -> tuple[Array, Measures]:
+        total = row_sum(step, centred, centred)
+        found = {"mean": mean, "total": total, "distance": row_sum(step, distances)}
+        found |= {"mass": row_sum(step, abs(x.value)), **_extent(step, x, distances)}
+        read = rows.to_host(step, found)
+        return _scale(step, total, count), read | _about_mean(step, read, count)
+
+    # The gradients for the input and for the weight measure the same rows.
+    key = "about_mean", id(step.sources[0]), x.exact, tiles.key(tile), step.arithmetic, step.params["eps"]
+    scale, read = step.evaluator.cache.once(key, measure) if step.evaluator.several_outputs else measure()
     # The difference and this sum are each within half a step of the sum, so one step outward covers both.
-    distances += step.array(centre_error)
-    sizes = Outward.rounded(distances).upper
-    return Statistics(centred, sizes, _scale(step, total, count), variables, read, centre_error)
+    distances += step.array(read["centre_error"])
+    variables = cache(lambda machine: _layer_variables(step, machine, read, count))
+    sizes, everything = Outward.rounded(distances).upper, read | rows.to_host(step, others)
+    return Statistics(centred, sizes, scale, variables, everything)
 
 
-def _about_mean(step: Step, read: Measures, count: int) -> tuple[Variables, Array]:
-    terms, mass = rows.plain_count(read["terms"], count), upper_total(step, read["mass"], count)
+def _layer_variables(step: Step, machine: Machine, measures: Measures, count: int) -> Measures:
+    method = machine.once("norm method", lambda: _method(step, machine, count))
+    carried = {name: machine.carried(measures[name]) for name in _CARRIED}
+    return measures | _constants(step, machine, count, measures["terms"]) | method | carried
 
-    @cache
-    def constants(machine: Machine) -> Measures:
-        method = machine.once("norm method", lambda: _method(step, machine, count))
-        return _constants(step, machine, count, terms) | method | {"mass": mass}
 
-    coarse = {"moved": 0, "mean_size": (Outward.exact(mass) / count).upper}
-    centre_error = bound(step, "layer_norm_mean", constants(step.checker) | coarse)
+def _about_mean(step: Step, read: Measures, count: int) -> Measures:
+    """Bounds on the exact measures. `centre_error` is how far the checker's own mean may be off."""
+
+    def own_error(rule: str) -> Array:
+        return bound(step, rule, _layer_variables(step, step.checker, found, count))
+
+    mass, mean = upper_total(step, read["mass"], count), read["mean"]
+    found = _carried(step, read, count) | {"terms": rows.plain_count(read["terms"], count), "mass": mass}
+    found["mean_size"] = (Outward.exact(mass) / count).upper
+    found["centre_error"] = centre_error = own_error("layer_norm_mean")
+    found["mean_size"] = upper_sum(abs(mean), centre_error)
+    if "moved" in read:
+        found["first"] = (
+            Outward.rounded(found["first"]) + Outward.exact(centre_error) * found["moved"]
+        ).upper
     # The squares are least about the exact mean, so these are no less. Each factor was rounded once.
     rounded = Outward.rounded(1.0)
-    squares = (Outward.exact(upper(step, read["total"], count)) * rounded * rounded).upper
-    carried, mean = _carried(step, read, count), read["mean"]
-    if "moved" in read:
-        carried["first"] = (
-            Outward.rounded(carried["first"]) + Outward.exact(centre_error) * carried["moved"]
-        ).upper
+    found["squares"] = (Outward.exact(upper(step, read["total"], count)) * rounded * rounded).upper
     # The distances from the mean or from an end, which suits a constant row with outliers.
     end = Outward.rounded(np.minimum(abs(mean - read["low"]), abs(read["high"] - mean))) + centre_error
     spread = Outward.rounded(np.minimum(upper_total(step, read["distance"], count), count * end.upper))
+    found |= {"spread": (spread + found["moved"]).upper, "x_peak": _peak(read)}
     # This guess needs no trust: the theorem gives no bound unless it is large enough.
-    held = squares + 2 * carried["first"] + carried["second"]
-    measures = {
-        "squares": squares,
-        "deviation": np.sqrt(held / count) * (1 + 2.0**-40) + 1e-150,
-        "x_peak": _peak(read),
-        "spread": (spread + carried["moved"]).upper,
-        "mean_size": upper_sum(abs(mean), centre_error),
-    }
-
-    @cache
-    def row(machine: Machine) -> Measures:
-        return constants(machine) | measures | {name: machine.carried(each) for name, each in carried.items()}
-
-    excess = bound(step, "layer_norm_deviations", row(step.checker))
-    return _with_scale(step, row, read["total"], excess, count), centre_error
+    held = found["squares"] + 2 * found["first"] + found["second"]
+    found["deviation"] = np.sqrt(held / count) * (1 + 2.0**-40) + 1e-150
+    return found | _exact_scale(step, read["total"], own_error("layer_norm_deviations"), count)
 
 
 def typical_variables(step: Step, x: Enclosure, found: Statistics) -> Variables:
@@ -187,7 +189,7 @@ def typical_variables(step: Step, x: Enclosure, found: Statistics) -> Variables:
     def variables(machine: Machine) -> Measures:
         row, part = found.variables(machine), 1 if machine.is_checker else share
         off = bound(step, "layer_norm_deviations" if centres else "rms_norm_squares", row) * part
-        row |= {
+        row = row | {
             "below": off,
             "above": off,
             "mean_error": bound(step, "layer_norm_mean", row) * part if centres else 0,
