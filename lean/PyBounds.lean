@@ -53,6 +53,7 @@ import PyBounds.Bounds.Norm.Range
 import PyBounds.Bounds.Norm.Statistics
 import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Welford
+import PyBounds.Bounds.Norm.WelfordRange
 import PyBounds.Bounds.Product
 import PyBounds.Bounds.Quantise
 import PyBounds.Bounds.Range

@@ -144,6 +144,13 @@ def test_an_infinity_is_excused_only_where_an_inner_value_may_overflow(name, bac
     assert (verdict(0.98 * limit), verdict(limit)) == ("invalid", "unchecked")
 
 
+@pytest.mark.parametrize(("variance", "unchecked"), [("any", ["may_overflow"]), ("two_pass", [])])
+def test_a_gap_whose_square_times_a_count_overflows_matters_only_to_welford(variance, unchecked):
+    x = np.float32([[6e18] + [0] * 15])
+    out = in_torch("layer_norm")(torch.from_numpy(x).double()).float()
+    assert list(pb.compare(out, pb.layer_norm(x, eps=EPS, variance=variance)).unchecked) == unchecked
+
+
 @each_norm
 def test_a_row_with_no_upstream_gradient_has_no_allowance(name):
     x, weight, *_ = draw(name)

@@ -1,7 +1,7 @@
 import PyBounds.Model.Norms
 /-! The values that a norm's kernel holds on its way to a result. It does not overflow if its formats hold them all.
 
-The values inside one of Welford's updates or merges are left out: see `increment_range`. -/
+The values inside Welford's updates and merges stay in the accumulator, so they have a model of their own. -/
 namespace PyBounds
 variable {ι : Type} (A : NormKernel) (W : WelfordKernel) (S : GradientSums) (ks : List ι) (x : ι → Real)
 
@@ -25,6 +25,18 @@ variable {ι : Type} (A : NormKernel) (W : WelfordKernel) (S : GradientSums) (ks
       Intermediate { A.sum with unit := none } (sumTerms steps rounded) z → LayerStatistic eps z
   | radicand {total} : A.Deviations W ks x total →
       Holds A.floor (radicandCost A.u A.v A.division) (.of total * .of (1 / (ks.length : Real)) + .of eps) z → LayerStatistic eps z
+
+/-- Welford's method may find `mean` for some of the row's elements. -/
+@[model] def NormKernel.PartMean (mean : Real) : Prop :=
+  ∃ part squares, part ≠ [] ∧ part ⊆ ks ∧ part.length ≤ ks.length ∧ Welford A.u A.division W.floor W.passing x part mean squares
+
+/-- An update or a merge may hold `z`: the mean of a part, the gap between two such means, or its square times a count. Its other
+values are shares of these. -/
+@[model] inductive NormKernel.WelfordValue (z : Real) : Prop
+  | mean : A.PartMean W ks x z → WelfordValue z
+  | gap {left right} : A.PartMean W ks x left → A.PartMean W ks x right → Perturbs A.u W.floor (right - left) z → WelfordValue z
+  | square {left right} {n : Nat} : A.PartMean W ks x left → A.PartMean W ks x right → n ≤ ks.length →
+      Perturbs (incrementCost A.u A.division) (W.floor * ks.length) (n * ((right - left) * (right - left))) z → WelfordValue z
 
 /-- A kernel that meets `RmsNorm` may hold `z`. -/
 @[model] def RmsNormValue (weight eps : Real) (i : ι) (z : Real) : Prop :=

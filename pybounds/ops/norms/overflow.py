@@ -1,11 +1,11 @@
-"""Where a value inside a norm may overflow, by Bounds/Norm/Range.lean, and rows that are not finite."""
+"""Where a value inside a norm may overflow, by Bounds/Norm/*Range.lean, and rows that are not finite."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from pybounds.arithmetic.outward import Outward, upper_sum
+from pybounds.arithmetic.outward import Outward
 from pybounds.arrays.convert import Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
@@ -54,12 +54,9 @@ class Overflow:
 
 
 def _in_welford(step: Step, found: Statistics, variables: Measures) -> Values:
-    """The rows in which a product inside one of Welford's increments may overflow."""
+    """The rows in which a value inside one of Welford's updates may overflow."""
     if not variables.get("welford"):
         return False
-    gap = {
-        "range": Outward.rounded(found.read["high"] - found.read["low"]).upper,
-        "off": upper_sum(found.read.get("slack", 0), bound(step, "layer_norm_mean", variables)),
-        "count": variables["count"],
-    }
-    return bound(step, "increment_range", gap) >= step.arithmetic.acc.max_finite
+    slack = found.read.get("slack", 0)
+    width = (Outward.rounded(found.read["high"] - found.read["low"]) + slack + slack).upper
+    return bound(step, "welford_range", variables | {"range": width}) > step.arithmetic.acc.max_finite

@@ -9,7 +9,7 @@ from tests.meanings.values import along
 
 _LOOSE = {
     "spread": Loose("The errors may not all lead away from the centre.", 1.001),
-    "x_peak": Loose("The greatest error may not be at the greatest element.", 1.001),
+    "x_peak range": Loose("The greatest error may not be at an end of the row.", 1.001),
     "dot_moved": Loose("The errors of `x` may not all lead away from the mean.", 3),
 }
 
@@ -46,7 +46,7 @@ def _weighted(at):
 
 
 reads("rms_norm_squares rms_norm_statistics_range", loose=_LOOSE)(_row)
-reads("layer_norm_mean layer_norm_deviations layer_norm_statistics_range", loose=_LOOSE)(_row)
+reads("layer_norm_mean layer_norm_deviations layer_norm_statistics_range welford_range", loose=_LOOSE)(_row)
 reads("rms_norm_from_inputs", loose=_LOOSE)(lambda at: _row(at) | at.both(w=1))
 reads("layer_norm_from_inputs", loose=_LOOSE)(lambda at: _row(at) | at.both(w=1, b=2))
 reads("rms_norm_range", loose=_LOOSE)(lambda at: _row(at) | {"weight": at.held(1)})
@@ -54,16 +54,6 @@ reads("layer_norm_range", loose=_LOOSE)(lambda at: _row(at) | {"weight": at.held
 reads("rms_norm_gradient_from_inputs layer_norm_gradient_from_inputs", loose=_LOOSE)(_backward)
 reads("rms_norm_gradient_range layer_norm_gradient_range", loose=_LOOSE)(_backward)
 reads("product_carry product_size", within="weighted")(_weighted)
-
-
-@reads(
-    "increment_range", unchecked={"off": "It adds an element's error to another rule's bound on the mean."}
-)
-def _(at):
-    x = at.exact()
-    ends = {"j": x.argmin(-1, keepdims=True), "k": x.argmax(-1, keepdims=True)}
-    return ends | {"part": along(x), "count": x.shape[-1]}
-
 
 excuse("welford_mean", "It only asks whether the row is too long, and gives no bound.")
 excuse(
