@@ -30,6 +30,7 @@ import PyBounds.Bounds.Convolution.Fold
 import PyBounds.Bounds.Counts
 import PyBounds.Bounds.Differences
 import PyBounds.Bounds.Dot
+import PyBounds.Bounds.DotNorms
 import PyBounds.Bounds.Extreme
 import PyBounds.Bounds.Floor
 import PyBounds.Bounds.Functions.Accuracy

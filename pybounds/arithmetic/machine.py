@@ -33,6 +33,8 @@ class Usage:
     """The kernel's rounding modes. The judge needs them to tell whether underflow matters."""
     least_budgets: list[Values] = field(default_factory=list)
     """The least budget above zero of each tile, for the same purpose. The judge reads them all at once."""
+    looseness: float = 1
+    """Above 1 if the step has taken a shortcut, which makes a budget up to so many times as great."""
 
 
 class Machine:

@@ -287,6 +287,15 @@ class Evaluation:
             own[:] = [min(islice(numbers, len(own)), default=math.inf)]
         return float(min((own[0] for own in found), default=math.inf))
 
+    @property
+    def looseness(self) -> float:
+        return max((step.usage.looseness for step in self.steps), default=1)
+
+    def allow_roughness(self) -> None:
+        """For the last step alone, so that `looseness` holds of the output's budgets."""
+        if isinstance(last := self.sources[id(self.root)], Step):
+            last.may_be_rough = True
+
     def rule(self, name: str) -> Rule:
         self._own_theorems[name] = None
         return self.proofs.rule(name)

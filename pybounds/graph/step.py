@@ -49,6 +49,8 @@ class Step:
             self.proofs.theorem(self.primitive.theorem, self.primitive.error_model)
         self.typical = evaluator.typical
         """Whether an estimate is wanted, and not a bound. A rule may ignore it: see rules/typical.py."""
+        self.may_be_rough = False
+        """Whether it may trade sharpness for speed. It then says how much, in `usage.looseness`."""
         self.usage = Usage()
         self.kernel = Machine(
             arithmetic, self.proofs, self.backend, self.usage, underflow=evaluator.underflow

@@ -42,6 +42,10 @@ ON_PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("on_progres
 """Is told the share of an output that has been judged."""
 
 
+class TooRough(Exception):
+    """An element may be outside the budget that a step's shortcut stood in for."""
+
+
 class Comparison:
     """`out` is a native array of the description's shape, and `arithmetic` names a profile."""
 
@@ -150,7 +154,7 @@ class Comparison:
             chosen = Selection(slice(None), actual, flat, self.backend)
         else:
             self.evaluation.rule(theorem)
-            ratio, places = quick_ratios(actual, flat, self.store, xp)
+            ratio, places = quick_ratios(actual, flat, self.store, xp, self.evaluation.looseness)
             if len(places) < len(actual):
                 # The cleared element that is closest to its bound may be the one to report.
                 closest = xp.argmax(ratio).reshape(1)
@@ -162,6 +166,7 @@ class Comparison:
 
         found = np.full(len(actual) if statuses is not None else 0, Status.CERTIFIED, np.int8)
         if chosen:
+            self._require_sharp_enough(chosen)
             elements = self._examine(tile, flat, chosen)
             worst = max(worst, tally.add(tile, chosen.indices, elements, chosen.backend.xp))
             if statuses is not None:
@@ -170,6 +175,13 @@ class Comparison:
             statuses[tile] = found.reshape(tiles.extent(tile))
         if screen and not tally.failing_tiles:
             screen.look(tile, actual, flat, resolution, worst)
+
+    def _require_sharp_enough(self, chosen: Selection) -> None:
+        if (looseness := self.evaluation.looseness) > 1:
+            xp, least = chosen.backend.xp, chosen.enclosure.budget / looseness
+            status = examine(chosen.actual, replace(chosen.enclosure, budget=least), self.store, xp).status
+            if xp.any(status >= Status.MISMATCH.value):
+                raise TooRough
 
     def _measure(self, tally: Tally, flat: Enclosure) -> tuple[float, float]:
         """The tile's resolution, which is infinite if part of it has no bound, and its least budget."""

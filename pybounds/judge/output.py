@@ -1,6 +1,7 @@
 """The verdict on one output, and its report."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from pybounds.graph.description import Description, walk
 from pybounds.graph.evaluator import Evaluator
 from pybounds.judge.attribution import widest_step
 from pybounds.judge.blind_spots import blind_spots
-from pybounds.judge.comparison import Comparison
+from pybounds.judge.comparison import Comparison, TooRough
 from pybounds.judge.demands import Demands, withhold
 from pybounds.judge.evidence import evidence_of
 from pybounds.judge.picture import draw
@@ -65,15 +66,34 @@ def judge_output(
     if not root.size:
         return structural(name, f"there is nothing to compare: the output has shape {root.shape}")
 
-    codes = None if statuses is None else statuses.setdefault(name, np.empty(root.shape, np.int8))
-    screen = comparison.screen() if demands.estimate and statuses is None else None
-    report = _report(comparison, comparison.tally(statuses=codes, screen=screen), demands.min_certified, name)
+    if statuses is not None:
+        report = _judged(comparison, demands, name, statuses.setdefault(name, np.empty(root.shape, np.int8)))
+    elif shared or demands.max_resolution is not None:
+        report = _judged(comparison, demands, name)
+    else:
+        report = _judged_quickly(comparison, demands, name)
     report.warnings = notices
-    if not report.failures:
-        withhold(report, demands, screen.atypical() if screen else None)
     if statuses is None and report:
         report._later = replace(report._later, notes=lambda: blind_spots(comparison))
     return report
+
+
+def _judged(comparison: Comparison, demands: Demands, name: str, codes: Array | None = None) -> Report:
+    screen = comparison.screen() if demands.estimate and codes is None else None
+    report = _report(comparison, comparison.tally(statuses=codes, screen=screen), demands.min_certified, name)
+    if not report.failures:
+        withhold(report, demands, screen.atypical() if screen else None)
+    return report
+
+
+def _judged_quickly(comparison: Comparison, demands: Demands, name: str) -> Report:
+    """A rough bound stands only if it gives a pass that the sharp one would give too."""
+    comparison.evaluation.allow_roughness()
+    with suppress(TooRough):
+        report = _judged(comparison, demands, name)
+        if report or comparison.evaluation.looseness == 1:
+            return report
+    return _judged(comparison.with_(), demands, name)
 
 
 def _default_profile(out: Array, root: Description, notices: list[str]) -> Profile:

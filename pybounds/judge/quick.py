@@ -22,9 +22,12 @@ def quick_theorem(store: Store) -> str | None:
     return "PyBounds.store_quick_outward" if store.directed else "PyBounds.store_quick"
 
 
-def quick_ratios(actual: Array, flat: Enclosure, store: Store, xp: Any) -> tuple[Array, Array]:
+def quick_ratios(
+    actual: Array, flat: Enclosure, store: Store, xp: Any, looseness: float = 1
+) -> tuple[Array, Array]:
     """The ratio of each element that is certified, and -1 for the rest; and the places of the rest.
 
+    An element is certified only if it is inside even when its budget is divided by `looseness`.
     It works in place on its own arrays, since on a long output these passes are most of the time.
     """
     format = store.format
@@ -33,7 +36,7 @@ def quick_ratios(actual: Array, flat: Enclosure, store: Store, xp: Any) -> tuple
     xp.minimum(allowance, size, out=allowance)
     allowance = binade(allowance, xp, overwrite=True)
     allowance *= 2.0 ** (store.directed - format.precision)
-    allowance += flat.budget
+    allowance += flat.budget if looseness == 1 else flat.budget / looseness
     ratio = actual - flat.value
     ratio /= allowance
     xp.abs(ratio, out=ratio)

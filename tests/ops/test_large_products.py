@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pybounds as pb
-from pybounds.rules.sums import sparse, totals
+from pybounds.rules.sums import rough, sparse, totals
 from pybounds.rules.sums.quanta import lowest_bit
 from tests.enclosures import enclose
 
@@ -78,3 +78,39 @@ def test_the_lowest_bit_of_every_kind_of_number():
     with np.errstate(all="ignore"):
         found = lowest_bit(np.array([0.0, -0.0, 1.0, -12.0, 1 + 2.0**-52, 6 * 5e-324, 2.0**1023]), np)
     np.testing.assert_array_equal(found, [np.inf, np.inf, 1, 4, 2.0**-52, 2 * 5e-324, 2.0**1023])
+
+
+@pytest.fixture
+def rough_product(monkeypatch):
+    monkeypatch.setattr(rough, "_LARGE_ON_HOST", 0)
+    a, b = np.random.default_rng(0).standard_normal((2, 256, 256), np.float32)
+    return a @ b, pb.matmul(a, b)
+
+
+def is_rough(report):
+    return "PyBounds.magnitude_by_norms" in report.theorems
+
+
+def test_a_large_product_passes_by_its_norms_unless_more_is_asked(rough_product):
+    quick, sharp = pb.assert_close(*rough_product), pb.assert_close(*rough_product, max_resolution=1)
+    assert (is_rough(quick), is_rough(sharp)) == (True, False)
+    assert np.all(quick.records().allowance >= sharp.records().allowance)
+    assert sharp.resolution < quick.resolution < 1.7 * sharp.resolution
+    assert not is_rough(pb.assert_close(*rough_product, min_certified=sharp.certified_share))
+
+
+@pytest.mark.parametrize("place", [np.argmin, np.argmax], ids=["near zero", "greatest"])
+def test_a_fault_that_only_the_sharp_bound_shows_is_still_caught(rough_product, place):
+    out, expected = rough_product
+    value, budget = enclose(expected)
+    at = place(abs(value))
+    out.flat[at] = value.flat[at] + 1.05 * budget.flat[at]
+    report = pb.compare(out, expected)
+    assert (report.verdict, report.outside, is_rough(report)) == ("mismatch", 1, False)
+
+
+@pytest.mark.usefixtures("rough_product")
+@pytest.mark.parametrize("change", [lambda x: np.rint(4 * x), lambda x: x**5], ids=["exact", "uneven"])
+def test_norms_are_not_used_where_they_would_be_far_too_large(change):
+    a, b = change(np.random.default_rng(0).standard_normal((2, 256, 256), np.float32))
+    assert not is_rough(pb.assert_close(a @ b, pb.matmul(a, b)))

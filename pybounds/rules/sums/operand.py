@@ -37,6 +37,8 @@ class Operand:
     """`expand` fills in so few zeros that a large sum may count them as terms."""
     coarsest: dict[int, Array] = field(default_factory=dict)
     """What `quanta.may_fit` has found along each axis, for the next tile."""
+    norms: dict[int, tuple[Array, float]] = field(default_factory=dict)
+    """Likewise for `rough.magnitudes`."""
 
     @property
     def special(self) -> bool:

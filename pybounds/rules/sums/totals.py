@@ -10,7 +10,7 @@ from pybounds.arrays.convert import Array, Values
 from pybounds.arrays.reads import read
 from pybounds.graph.step import Step
 from pybounds.rules.summation import Count, Summation
-from pybounds.rules.sums import quanta, sparse, specials
+from pybounds.rules.sums import quanta, rough, sparse, specials
 from pybounds.rules.sums.operand import Operand, unchanged
 from pybounds.rules.typical import LONGEST, Sample
 
@@ -93,9 +93,12 @@ def measure(step: Step, a: Operand, b: Operand, summation: Summation, length: in
     multiply = sparse.multiplier(a, b, xp)
     single = a.sizes.dtype == b.sizes.dtype == xp.float32 and (length or count) <= _LONGEST_SINGLE
     single = single and not small
-    magnitude = multiply(a.size, b.size) if single else multiply(_wide(a.size, xp), _wide(b.size, xp))
     value = quantum = None
-    if small or quanta.may_fit(a, b, magnitude, summation.width, xp):
+    if (by_norms := rough.magnitudes(step, a, b, summation.width)) is not None:
+        magnitude, single = by_norms, False
+    else:
+        magnitude = multiply(a.size, b.size) if single else multiply(_wide(a.size, xp), _wide(b.size, xp))
+    if by_norms is None and (small or quanta.may_fit(a, b, magnitude, summation.width, xp)):
         quantum = quanta.of_products(a, b, magnitude, summation.width, xp, multiply)
         if single and _exact_in_single(step, magnitude, quantum, count):
             value = _wide(multiply(*(xp.astype(x.value, xp.float32) for x in (a, b))), xp)
