@@ -1,7 +1,9 @@
 """The small descriptions, and the declarations, under which the rules are watched."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -51,6 +53,8 @@ class Case:
     settings: tuple[str, ...] = tuple(SETTINGS)
     converts_tables: bool = False
     """Also watch the accuracy tables being converted, which is otherwise done once in a process."""
+    lowered: tuple[str, ...] = ()
+    """Thresholds to set to zero, so that a small case takes the shortcut of a large one."""
 
     def evaluation(self, setting: Setting) -> Evaluation:
         rng = np.random.default_rng(0)
@@ -64,7 +68,9 @@ class Case:
             return pb.tensor(x, error=error) if setting.blurred else x.astype(setting.dtype)
 
         declared = pb.Arithmetic(**setting.declared | self.declared)
-        return Evaluation(self.spec(*map(argument, self.inputs)), declared)
+        evaluation = Evaluation(self.spec(*map(argument, self.inputs)), declared)
+        evaluation.allow_roughness()
+        return evaluation
 
 
 def _convolutions(rank):
@@ -137,6 +143,19 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
     **_convolutions(2),
     **_convolutions(3),
     "sigmoid": Case(pb.sigmoid, [(12,)], converts_tables=True),
+    "gelu, of many": Case(
+        pb.gelu,
+        [(12,)],
+        {"profile": "cpu", "rounding": "nearest"},
+        ("float64",),
+        lowered=("ops.functions.activations._LARGE",),
+    ),
+    "matmul, by norms": Case(
+        pb.matmul,
+        [lambda rng: rng.uniform(1, 2, (2, 5)), lambda rng: rng.uniform(-2, -1, (5, 3))],
+        settings=("float64", "blurred"),
+        lowered=("rules.sums.rough._LARGE_ON_HOST", "rules.sums.rough._LEAST_SIDE"),
+    ),
     "erfc": Case(pb.erfc, [(12,)], {"profile": "nvidia-sm80"}),
     "negative": Case(lambda x: -describe(x), [_tiny(12)]),
     "add, of a constant": Case(lambda x: describe(x) + 0.1, [(4,)]),
@@ -187,5 +206,7 @@ def uses(name: str) -> Iterator[tuple[str, Use]]:
         if CASES[name].converts_tables:
             machine._recorded.cache_clear()
         evaluation = CASES[name].evaluation(SETTINGS[setting])
-        with evaluation.running():
+        with evaluation.running(), ExitStack() as stack:
+            for threshold in CASES[name].lowered:
+                stack.enter_context(patch(f"pybounds.{threshold}", 0))
             yield from ((setting, use) for use in recorded(evaluation, name.partition(",")[0]))

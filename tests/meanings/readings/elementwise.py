@@ -7,7 +7,7 @@ import numpy as np
 
 from pybounds.graph.enclosure import Enclosure
 from tests.meanings import values
-from tests.meanings.comparing import Loose, reads
+from tests.meanings.comparing import Loose, excuse, reads
 from tests.meanings.terms import precisely
 
 _ASSUMED = {name: precisely(getattr(mpmath, name)) for name in ("sin", "cos", "erf")}
@@ -29,6 +29,17 @@ def _(at):
     # The format that `u` and `min_normal` speak of is either of those that a step may round to.
     rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
     return at.both(x=0) | _ASSUMED | {"r": values.either(rounders), "scale": _GELU_SCALE}
+
+
+@reads("sigmoid_reference_error silu_reference_error gelu_reference_error", loose=_TINY)
+@reads("gelu_of_exact_argument", loose=_TINY)
+def _(at):
+    rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
+    found = {"value": at.number(at.given["value"])} if "value" in at.given else {}
+    return {"x": at.exact(), "r": values.either(rounders)} | _ASSUMED | found
+
+
+excuse("gelu_error gelu_of_exact_argument", "It only chooses between the two.", within="_quick_gelu_is_sharp")
 
 
 @reads("geluCubic_size", loose=_SCALE)

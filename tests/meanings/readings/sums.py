@@ -55,6 +55,14 @@ def _(at):
     return multiplying(at) | _factors(at, at.held) | found
 
 
+@reads("magnitude_by_norms", loose={"row_norm column_norm": _ROUNDED})
+def _(at):
+    return _factors(at, at.size) | {"ks": places(at.step.node.inputs[0].shape[-1])}
+
+
+excuse("magnitude_upper", "Its results are compared, as the norms.", within="_norms")
+
+
 @reads("subtotal_range", within="matmul")
 def _(at):
     known, ks = multiplying(at) | _factors(at, at.held), places(at.step.node.inputs[0].shape[-1])
