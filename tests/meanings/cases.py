@@ -53,8 +53,8 @@ class Case:
     settings: tuple[str, ...] = tuple(SETTINGS)
     converts_tables: bool = False
     """Also watch the accuracy tables being converted, which is otherwise done once in a process."""
-    lowered: tuple[str, ...] = ()
-    """Thresholds to set to zero, so that a small case takes the shortcut of a large one."""
+    thresholds: dict = field(default_factory=dict)
+    """Other values for them, so that a small case takes the shortcut of a large one."""
 
     def evaluation(self, setting: Setting) -> Evaluation:
         rng = np.random.default_rng(0)
@@ -148,13 +148,13 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
         [(12,)],
         {"profile": "cpu", "rounding": "nearest"},
         ("float64",),
-        lowered=("ops.functions.activations._LARGE",),
+        thresholds={"ops.functions.activations._LARGE": 0, "ops.functions.activations._LOOSER": 2},
     ),
     "matmul, by norms": Case(
         pb.matmul,
         [lambda rng: rng.uniform(1, 2, (2, 5)), lambda rng: rng.uniform(-2, -1, (5, 3))],
         settings=("float64", "blurred"),
-        lowered=("rules.sums.rough._LARGE_ON_HOST", "rules.sums.rough._LEAST_SIDE"),
+        thresholds={"rules.sums.rough._LARGE_ON_HOST": 0, "rules.sums.rough._LEAST_SIDE": 0},
     ),
     "erfc": Case(pb.erfc, [(12,)], {"profile": "nvidia-sm80"}),
     "negative": Case(lambda x: -describe(x), [_tiny(12)]),
@@ -207,6 +207,6 @@ def uses(name: str) -> Iterator[tuple[str, Use]]:
             machine._recorded.cache_clear()
         evaluation = CASES[name].evaluation(SETTINGS[setting])
         with evaluation.running(), ExitStack() as stack:
-            for threshold in CASES[name].lowered:
-                stack.enter_context(patch(f"pybounds.{threshold}", 0))
+            for threshold, value in CASES[name].thresholds.items():
+                stack.enter_context(patch(f"pybounds.{threshold}", value))
             yield from ((setting, use) for use in recorded(evaluation, name.partition(",")[0]))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from pybounds.arithmetic.formats import Format, Rounder
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import is_float
@@ -135,5 +137,7 @@ def _extremes(sizes: Array, xp: Any) -> tuple[bool, float, float]:
     """Whether there may be zeros, the least size above zero, and the greatest."""
     if not math.prod(sizes.shape):
         return True, math.inf, 0.0
-    lowest, least, greatest = read(sizes.min(), least_positive(sizes, xp), sizes.max())
+    lowest = sizes.min()
+    least = lowest if xp is np and lowest > 0 else least_positive(sizes, xp)
+    lowest, least, greatest = read(lowest, least, sizes.max())
     return not lowest > 0, least, greatest
