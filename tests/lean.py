@@ -4,6 +4,7 @@ Starting Lean takes about a second: put all of a test's cases in one snippet, an
 """
 
 import fcntl
+import hashlib
 import os
 from fractions import Fraction
 from functools import cache
@@ -14,6 +15,7 @@ import pytest
 from pybounds.authoring.export import ROOT_MODULES
 from pybounds.authoring.lean import Project
 from pybounds.errors import UsageError
+from pybounds.proofs.freshness import source_digests
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -33,6 +35,21 @@ def built_project():
                 raise
             pytest.skip(str(error))
     return project
+
+
+def shared_output(program):
+    """What a Lean file prints. It runs once for all the workers, and again when it or the library changes."""
+    project, source = built_project(), program.read_text("utf-8")
+    key = hashlib.sha256(repr((source, source_digests(ROOT))).encode()).hexdigest()
+    with open(ROOT / ".lake" / f"{program.stem}.output", "a+", encoding="utf-8") as kept:
+        fcntl.flock(kept, fcntl.LOCK_EX)
+        kept.seek(0)
+        printed, _, known = kept.read().rpartition("\n")
+        if known != key:
+            printed = project.run(source)
+            kept.truncate(0)
+            kept.write(f"{printed}\n{key}")
+    return printed
 
 
 def run_lean(source, imports=("PyBounds",)):

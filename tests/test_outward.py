@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+import pybounds as pb
 from pybounds.arithmetic.outward import LOG_TWO, Outward, upper_sum
 from pybounds.arrays.convert import to_numpy
 from pybounds.graph.enclosure import Enclosure
-from tests.enclosures import rationals
+from pybounds.proofs.store import load
+from tests.enclosures import judged, rationals
 
 frameworks = pytest.mark.parametrize("moved", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
 
@@ -62,6 +64,18 @@ def test_an_enclosure_s_magnitude_and_ends_hold():
     assert (low <= rationals(value) - rationals(budget)).all()
     assert (rationals(value) + rationals(budget) <= high).all()
     assert (rationals(Enclosure(value, budget).magnitude.upper) >= rationals(budget) - rationals(value)).all()
+
+
+@pytest.mark.parametrize("tie", [1 + 2.0**-24, 1 + 3 * 2.0**-24], ids=["the upper end", "the lower end"])
+def test_an_interval_that_just_crosses_a_tie_admits_the_odd_neighbour(tie):
+    expected = pb.tensor(np.array([tie]), error=2.0**-80)
+    assert judged(np.float32([1 + 2.0**-23]), expected, profile="ieee").verdict == "pass"
+
+
+@pytest.mark.parametrize("third", [Fraction(1, 3), lambda: Fraction(1, 3)], ids=["folded", "asked for"])
+def test_a_formula_rounds_a_rational_upward(third):
+    rule = load().rule("PyBounds.negate_error")
+    assert Fraction(1, 3) <= Fraction(rule.bound(x_error=third)) <= Fraction(1, 3) + Fraction(1, 2**50)
 
 
 def test_zeros_stay_zeros():

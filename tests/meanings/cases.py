@@ -1,7 +1,7 @@
 """The small descriptions, and the declarations, under which the rules are watched."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 import pybounds as pb
-from pybounds.arithmetic import machine
+from pybounds.arithmetic import machine, outward
 from pybounds.graph.description import describe
 from pybounds.graph.evaluator import Evaluation
 from pybounds.ops.regrouping.polynomials import regrouped
@@ -24,11 +24,13 @@ class Setting:
     blurred: bool = False
     """The inputs carry errors."""
     signed: bool = True
+    coarse: bool = False
+    """Each step outward is made so long that no other slack can hide one in the wrong direction."""
 
     @property
     def sharp(self):
         """Whether the variables must be close. With mixed signs, errors that move one way may cancel."""
-        return not (self.blurred and self.signed)
+        return not (self.coarse or (self.blurred and self.signed))
 
 
 # Float64 inputs make the checker's own arithmetic round, so that a missing outward step shows.
@@ -37,10 +39,17 @@ SETTINGS = {
     "float64": Setting(np.float64, _WIDE),
     "blurred": Setting(np.float64, _WIDE, blurred=True),
     "blurred and positive": Setting(np.float64, _WIDE, blurred=True, signed=False),
+    "coarse": Setting(np.float64, _WIDE, blurred=True, coarse=True),
     "gpu": Setting(
         ml_dtypes.bfloat16, {"profile": "nvidia-sm90", "math": "fast", "intermediates": "bfloat16"}
     ),
     "flushing": Setting(np.float16, {"profile": "ieee", "ftz": True, "partials": "float16"}),
+}
+_USUAL = tuple(SETTINGS)
+_FAST = {"profile": "nvidia-sm90", "math": "fast"}
+SETTINGS |= {
+    "fast and blurred": Setting(np.float32, _FAST, blurred=True),
+    "fast and coarse": Setting(np.float32, _FAST, blurred=True, coarse=True),
 }
 
 
@@ -50,7 +59,7 @@ class Case:
     inputs: list
     """For each argument, a shape to fill with normal values, or a function of a generator."""
     declared: dict = field(default_factory=dict)
-    settings: tuple[str, ...] = tuple(SETTINGS)
+    settings: tuple[str, ...] = _USUAL
     converts_tables: bool = False
     """Also watch the accuracy tables being converted, which is otherwise done once in a process."""
     thresholds: dict = field(default_factory=dict)
@@ -65,7 +74,8 @@ class Case:
                 return x
             x = x if setting.signed else np.where(np.isfinite(x), abs(x), x)
             error = rng.random(x.shape) * 2.0**-12 * np.where(np.isfinite(x), abs(x), 0)
-            return pb.tensor(x, error=error) if setting.blurred else x.astype(setting.dtype)
+            x = x.astype(setting.dtype)
+            return pb.tensor(x, error=error) if setting.blurred else x
 
         declared = pb.Arithmetic(**setting.declared | self.declared)
         evaluation = Evaluation(self.spec(*map(argument, self.inputs)), declared)
@@ -135,7 +145,7 @@ def _smaller(name, inputs):
 
 
 _HEAD = [(3, 2), (4, 2), (4, 2)]
-_FLOAT64 = ("float64", "blurred", "blurred and positive")
+_FLOAT64 = ("float64", "blurred", "blurred and positive", "coarse")
 _SEQUENTIAL = {"order": "sequential"}
 
 CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.items()} | {
@@ -155,6 +165,11 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
         [lambda rng: rng.uniform(1, 2, (2, 5)), lambda rng: rng.uniform(-2, -1, (5, 3))],
         settings=("float64", "blurred"),
         thresholds={"rules.sums.rough._LARGE_ON_HOST": 0, "rules.sums.rough._LEAST_SIDE": 0},
+    ),
+    "exp, far from zero": Case(pb.exp, [lambda rng: rng.uniform(300, 600, 12)], settings=("blurred",)),
+    "exp, with a slope": Case(pb.exp, [(12,)], settings=("fast and blurred", "fast and coarse")),
+    "cast, beside a power of two": Case(
+        lambda x: pb.cast(x, "bfloat16"), [lambda _: np.ones(2)], settings=("fast and coarse",)
     ),
     "erfc": Case(pb.erfc, [(12,)], {"profile": "nvidia-sm80"}),
     "negative": Case(lambda x: -describe(x), [_tiny(12)]),
@@ -200,13 +215,24 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
 """Each name starts with the op whose steps are watched. These replace or add to the table's rows."""
 
 
-def uses(name: str) -> Iterator[tuple[str, Use]]:
-    """Each use of a rule in a case, with the name of its setting."""
-    for setting in CASES[name].settings:
-        if CASES[name].converts_tables:
-            machine._recorded.cache_clear()
-        evaluation = CASES[name].evaluation(SETTINGS[setting])
-        with evaluation.running(), ExitStack() as stack:
-            for threshold, value in CASES[name].thresholds.items():
-                stack.enter_context(patch(f"pybounds.{threshold}", value))
-            yield from ((setting, use) for use in recorded(evaluation, name.partition(",")[0]))
+def _long_steps(step=2.0**-8):
+    def beside(x, toward):
+        return np.nextafter(x + np.where(np.isfinite(x), np.copysign(x * step, toward), 0), toward)
+
+    return patch.multiple(outward, _ABOVE_ONE=1 + step, _BELOW_ONE=1 - step, _next=beside)
+
+
+@contextmanager
+def watching(name: str, setting: str) -> Iterator[list[Use]]:
+    """Each use of a rule in a case. Its step can be read for as long as this lasts."""
+    if CASES[name].converts_tables:
+        machine._recorded.cache_clear()
+    evaluation = CASES[name].evaluation(SETTINGS[setting])
+    with evaluation.running():
+        with ExitStack() as patches:
+            for constant, value in CASES[name].thresholds.items():
+                patches.enter_context(patch(f"pybounds.{constant}", value))
+            if SETTINGS[setting].coarse:
+                patches.enter_context(_long_steps())
+            uses = recorded(evaluation, name.partition(",")[0])
+        yield uses

@@ -24,12 +24,8 @@ CLOSE = 1 + 1e-9
 _NEGLIGIBLE = 2.0**-900
 _IMPRECISION = Fraction(1, 2 ** (BITS - 64))
 
-WAYS = {
-    "outward": lambda x: np.where(x < 0, -1, 1),
-    "inward": lambda x: np.where(x < 0, 1, -1),
-    "upward": lambda x: 1,
-}
-"""The directions in which the kernel's operands are taken to use up their budgets."""
+_WAYS = {"outward": 1, "inward": -1}
+"""The kernel's operands are taken to use up their budgets, all away from zero and then all toward it."""
 
 
 class At:
@@ -73,7 +69,7 @@ class At:
         if self.is_checker or (x.exact and not flushes):
             return exact
         self.moved = True
-        held = np.asarray(exact + WAYS[self.way](exact) * rationals(x.budget), object)
+        held = np.asarray(exact + _WAYS[self.way] * np.where(exact < 0, -1, 1) * rationals(x.budget), object)
         if flushes and self.way == "inward" and (own := self.step.operand_format(operand)):
             return np.where(abs(held) < max(own.min_normal, self.step.arithmetic.acc.min_normal), 0, held)
         return held
@@ -205,7 +201,7 @@ def faults(use: Use, *, sharp: bool = True) -> Iterator[str]:
         return
     passed = {variable: _exactly(given) for variable, given in use.given.items()}
     tightest = {}
-    for way in WAYS:
+    for way in _WAYS:
         at = At(use, way)
         known = reading.binders(at)
         yield from (f"{name}: {fault}" for fault in _unsound(use, reading, known, passed, tightest))

@@ -16,7 +16,7 @@ from pathlib import Path
 import mpmath
 
 from pybounds.proofs.store import load
-from tests.lean import built_project
+from tests.lean import shared_output
 
 BITS = 256
 
@@ -150,8 +150,7 @@ _CORE = {
 
 @cache
 def translated():
-    printed = built_project().run(Path(__file__).with_name("Translate.lean").read_text("utf-8"))
-    return json.loads(printed)
+    return json.loads(shared_output(Path(__file__).with_name("Translate.lean")))
 
 
 def _run(source):

@@ -13,16 +13,17 @@ import pytest
 import pybounds as pb
 import tests.meanings.readings  # noqa: F401
 from pybounds.proofs.store import load
-from tests.meanings.cases import CASES, SETTINGS, uses
+from tests.meanings.cases import CASES, SETTINGS, watching
 from tests.meanings.comparing import READINGS, faults
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_each_variable_has_its_meaning(name):
-    found = {
-        fault: setting for setting, use in uses(name) for fault in faults(use, sharp=SETTINGS[setting].sharp)
-    }
-    assert not found, "\n".join(f"[{setting}] {fault}" for fault, setting in list(found.items())[:10])
+@pytest.mark.parametrize(
+    ("name", "setting"), [(name, each) for name in CASES for each in CASES[name].settings]
+)
+def test_each_variable_has_its_meaning(name, setting):
+    with watching(name, setting) as uses:
+        found = [fault for use in uses for fault in faults(use, sharp=SETTINGS[setting].sharp)]
+    assert not found, "\n".join(list(dict.fromkeys(found))[:10])
 
 
 def test_each_rule_that_python_names_has_a_reading_or_an_excuse():
@@ -40,9 +41,10 @@ def test_each_listed_rule_and_variable_exists():
     assert listed - variables == {"*"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def use():
-    return next(use for _, use in uses("multiply") if use.rule == "PyBounds.multiply_error")
+    with watching("multiply", "float64") as uses:
+        yield next(use for use in uses if use.rule == "PyBounds.multiply_error")
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,13 @@ def _(at):
     return first | {"f": values.format(call["rounders"][0].format), "r": values.rounder(call["rounder"])}
 
 
-excuse("promised_within", "The caller gives the limit. The rest is a row of the accuracy table.")
+@reads("promised_within", within="enclose_call")
+def _(at):
+    row = {name: at.number(at.given[name]) for name in ("relative", "slope", "cap")}
+    return row | {"x": at.held()}
+
+
+excuse("promised_within", "Its limit is on an inner value, which the op's theorem does not name.")
 
 
 @reads("read_error")

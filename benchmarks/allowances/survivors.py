@@ -1,0 +1,3 @@
+"""The mutants that no test sees, and why."""
+
+REASONS = {}
