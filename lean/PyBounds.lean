@@ -51,6 +51,7 @@ import PyBounds.Bounds.Norm.Gradient
 import PyBounds.Bounds.Norm.Kernels
 import PyBounds.Bounds.Norm.Layer
 import PyBounds.Bounds.Norm.Range
+import PyBounds.Bounds.Norm.Running
 import PyBounds.Bounds.Norm.Statistics
 import PyBounds.Bounds.Norm.Terms
 import PyBounds.Bounds.Norm.Welford
@@ -69,6 +70,7 @@ import PyBounds.Bounds.Sequential
 import PyBounds.Bounds.Softmax
 import PyBounds.Bounds.Softmax.Kernels
 import PyBounds.Bounds.Softmax.Measure
+import PyBounds.Bounds.Softmax.Smoothed
 import PyBounds.Bounds.Softmax.Range
 import PyBounds.Bounds.Softmax.Weight
 import PyBounds.Bounds.Specials

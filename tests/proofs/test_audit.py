@@ -30,6 +30,17 @@ def test_no_exported_rule_is_stated_through_a_macro_or_a_notation():
 
 
 @pytest.mark.parametrize(
+    "theorem",
+    [
+        *(f"{op}_any_blocking" for op in ("softmax", "log_softmax", "logsumexp", "cross_entropy")),
+        *(f"{op}_from_inputs" for op in ("rms_norm", "layer_norm")),
+    ],
+)
+def test_a_cited_theorem_names_its_hypotheses(theorem):
+    assert "∧" not in load().theorem(f"PyBounds.{theorem}")["statement"]
+
+
+@pytest.mark.parametrize(
     ("theorem", "model"),
     [
         ("rms_norm", "RmsNorm"),

@@ -2,8 +2,8 @@ import PyBounds.Foundation.Growth
 import PyBounds.Model.Rounder
 /-! What one call of a math library may return.
 
-A row of an accuracy table gives `relative`, `slope` and `absolute` for one function on one domain
-(`AccurateOn`). The checker picks a row whose domain holds every argument that the kernel may pass, so
+A row of an accuracy table gives `relative`, `slope` and `absolute` for one function on one domain.
+The checker picks a row whose domain holds every argument that the kernel may pass, so
 rules need only `Evaluates`, which speaks of one call. Overflow is ruled out separately. -/
 namespace PyBounds
 variable {K : Type} [OField K]
@@ -22,10 +22,6 @@ With `exact = a / b`, this is also the model of a division that is not correctly
   slope_nonneg : 0 ≤ slope
   absolute_nonneg : 0 ≤ absolute
   error : |y - f x| ≤ (relative + slope * |x|) * |f x| + absolute
-
-/-- What a row of an accuracy table says of a library's `routine` for `f`. -/
-def AccurateOn (f routine : K → K) (low high relative slope absolute : K) : Prop :=
-  ∀ x, low ≤ x → x ≤ high → Evaluates f relative slope absolute x (routine x)
 
 /-- The slope of `f` never exceeds `constant`. Rules take this on trust of `sin` and `cos`. -/
 @[model] def Lipschitz (f : K → K) (constant : K) : Prop := ∀ a b, |f b - f a| ≤ constant * |b - a|

@@ -28,17 +28,27 @@ def deviations (ks : List ι) (x : ι → K) : K := squaresAbout ks x (meanOver 
       Perturbs (shareCost u division) floor (right * share) q → Perturbs u floor (p + q) mean →
       Blends u division floor share left right mean
 
+/-- A step of `r` errs by at most `u`, down to a magnitude of `floor`. -/
+structure Rounder.Below (r : Rounder) (u floor : K) : Prop where
+  u_le : r.u ≤ u
+  eta_le : r.η ≤ u * floor
+
+/-- So does each addition of `s`, and its roundings to `partials` compound to at most `passing`. -/
+structure Summation.Below (s : Summation) (u floor passing : K) : Prop where
+  acc : s.acc.Below u floor
+  promotion : ∀ p ∈ s.promotion, p.rounder.Below u floor
+  partials : ∀ r ∈ s.partials, r.Below r.u floor ∧ growth r.u s.partialRoundings ≤ passing
+
 /-- `Welford u division floor passing x ks mean squares`: a kernel that reads `x` at `ks` may find `mean`, with
 increments to its sum of squared deviations whose exact total is `squares`. `passing` is the relative error of
 the roundings to `partials` that the sum of a block may pass through, or zero. -/
 @[model] inductive Welford (u division floor passing : K) (x : ι → K) : List ι → K → K → Prop
   | single (k : ι) : Welford u division floor passing x [k] (x k) 0
   /-- Two passes over a block. Its mean is a sum in any order, then a division. -/
-  | block {ks : List ι} {total mean : K} : 2 ≤ ks.length →
-      |total - sumOver ks x| ≤ compound (growth u (ks.length - 1)) passing * (sumOver ks fun k => raised floor (x k)) →
+  | block {ks : List ι} {sum : Summation} {total mean : K} : 2 ≤ ks.length → sum.Below u floor passing → Sums sum ks x total →
       Perturbs (compound division u) floor (total / ks.length) mean →
       Welford u division floor passing x ks mean (squaresAbout ks x mean)
-  /-- Welford's update. Rounding is monotone, so the new mean does not pass the new value. -/
+  /-- Welford's update, whose new mean does not pass the new value. `welford_by_walk` proves that of `old + (x - old) / n`. -/
   | update {ks : List ι} {old mean squares : K} (k : ι) : Welford u division floor passing x ks old squares →
       Blends u division floor (1 / (ks.length + 1)) old (x k) mean → 0 ≤ (x k - old) * (x k - mean) →
       Welford u division floor passing x (ks ++ [k]) mean (squares + (x k - old) * (x k - mean))

@@ -8,20 +8,22 @@ variable {ι : Type}
 
 /-- All that is declared about a norm's kernel. -/
 structure NormKernel where
+  /-- How it adds. -/
   sum : Summation
   /-- The unit roundoff of the accumulator. -/
   u : Real
-  /-- That of a narrower format for inner values, or zero. -/
+  /-- That of the narrower format for inner values that `intermediates` declares, or zero. -/
   v : Real
   /-- The relative error of a division. -/
   division : Real
   /-- That of a square root or its reciprocal. -/
   root : Real
-  /-- Below this magnitude, a step may underflow. -/
+  /-- Below this magnitude, a step may underflow: it errs by at most its relative error times `|exact| + floor`. -/
   floor : Real
 
 /-- What is declared of a kernel that may use Welford's method, whose steps stay in the accumulator's format. -/
 structure WelfordKernel where
+  /-- It is false under `variance="two_pass"`. -/
   allowed : Prop
   /-- Below this magnitude, one of those steps may underflow, or a partial sum. -/
   floor : Real

@@ -59,7 +59,7 @@ def Scores (A : RowKernel) (shift x score : Real) : Prop :=
 
 /-- `A.Total score steps ks shift s`: `s` may stand for `Σ exp (scoreₖ - shift)` over `ks`. -/
 inductive Total (A : RowKernel) (score : ι → Real) : Steps → List ι → Real → Real → Prop
-  /-- One weight. Rounding may lift a score above its shift, but not by more than one. -/
+  /-- One weight. Only the FMA can lift a score above its shift, by the rounding error of that shift, which is taken to be at most one. -/
   | weight {steps k shift e w} : score k ≤ shift + 1 → A.Gives (score k - shift) e → A.inner.Rounds e w →
       Total A score steps [k] shift w
   | add {a r p left right shift s t y} : Total A score ⟨a, r, p⟩ left shift s →
@@ -98,7 +98,8 @@ inductive Subtracts (A : RowKernel) (r : Rounder) (shift total x y : Real) : Pro
 
 /-- `y` may stand for `weight / total`. -/
 inductive Divides (A : RowKernel) (weight total y : Real) : Prop
-  | quotient : Approximates A.divideRelative A.divideAbsolute (weight / total) y → Divides A weight total y
+  /-- A library that counts its error in ulps gives an exact zero exactly: see `Format.IsUlp`. -/
+  | quotient : Approximates A.divideRelative A.divideAbsolute (weight / total) y → (weight = 0 → y = 0) → Divides A weight total y
   | reciprocal {r rounded} : Approximates A.divideRelative A.divideAbsolute (1 / total) r →
       A.inner.Rounds r rounded → A.acc.Rounds (weight * rounded) y → Divides A weight total y
 
@@ -128,7 +129,6 @@ structure Recovery where
       A.Weighs ⟨0, R.revisits, 0⟩ [i] x shift weight → A.Divides weight total y → Softmax A steps R ks x i y
   /-- The exponential of a log-probability, as backward kernels recompute it. -/
   | exponentiate {shift total l stored} : i ∈ ks → A.Normalizes steps ks x shift total →
-      A.Subtracts R.logs shift total (x i) l → R.saved.Rounds l stored → stored ≤ 1 → A.Gives stored y →
-      Softmax A steps R ks x i y
+      A.Subtracts R.logs shift total (x i) l → R.saved.Rounds l stored → A.Gives stored y → Softmax A steps R ks x i y
 
 end PyBounds

@@ -54,7 +54,7 @@ def enclose_softmax(step: Step, tile: Tile) -> Enclosure:
     )
     budget = rows.budget(SOFTMAX, partial(_recovery, step), probability=size)
     if rows.masked is not None:
-        # A masked key's weight is zero, and so is its quotient by any total that the rule has bounded.
+        # A masked key's weight is zero, and so is its quotient by a bounded total: see `softmax_masked_key`.
         budget = choose(step, rows.masked & (budget < math.inf), 0.0, budget)
     return rows.with_specials(
         Enclosure(value, budget),

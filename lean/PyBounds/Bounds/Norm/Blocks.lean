@@ -55,11 +55,9 @@ private theorem Shifted.constant {ε s : Real} (size : ks.length * |s| ≤ ε * 
   clear run size; generalize (ks.length : Real) = n at *; grind only
 
 private theorem block_shift {total γ κ : Real} (two : 2 ≤ ks.length) (hfloor : 0 ≤ floor) (hγ : 0 ≤ γ)
-    (sum : |total - sumOver ks x| ≤ γ * sumOver ks fun k => raised floor (x k)) (divide : Perturbs κ floor (total / ks.length) mean) :
+    (sum : |total - sumOver ks x| ≤ γ * sumOver ks fun k => |x k| + floor) (divide : Perturbs κ floor (total / ks.length) mean) :
     ks.length * |mean - meanOver ks x| ≤ compound γ κ * sumOver ks fun k => |x k| + 2 * floor := by
   have n1 := one_le_length (K := Real) (ks := ks) (by rintro rfl; simp at two)
-  have sum := le_trans sum (mul_le_mul_left (sumOver_le_sumOver (g := fun k => |x k| + floor) fun k _ => by
-    have := abs_nonneg (x k); clear sum n1; grind only [raised, greater]) hγ)
   have size := abs_sumOver_le (ks := ks) (f := x) fun _ _ => le_refl _
   rw [sumOver_add, sumOver_const] at sum ⊢
   have scale (a : Real) : ks.length * |a| = |ks.length * a| := by rw [abs_mul, abs_of_nonneg (natCast_nonneg _)]
@@ -95,30 +93,31 @@ private theorem Welford.shifted (h : Welford u division floor passing x ks mean 
     simpa using perm.length_eq.symm
   induction h with
   | single k => exact ⟨_, same [k] 0, by simpa only [Semiring.add_zero] using single k⟩
-  | @block ks total mean two sum divide =>
+  | @block ks s total mean two within added divide =>
+    have sum := added.block_error within hfloor hp
     by_cases plain : passing ≤ 0
     · obtain rfl : passing = 0 := le_antisymm plain hp
       refine ⟨_, same ks 0, still ?_⟩
       have := Welford.block (u := u) (division := division) (floor := floor) (passing := 0) (x := fun p : ι × Real => x p.1 + p.2)
-        (ks := ks.map (·, 0)) (total := total) (mean := mean)
+        (ks := ks.map (·, 0)) (sum := s) (total := total) (mean := mean)
       simp only [squaresAbout, sumOver_map, List.length_map, Semiring.add_zero] at this
-      exact this two sum divide
+      exact this two within (by simpa only [Sums, sumTerms, List.map_map, Function.comp_def, Semiring.add_zero] using added) divide
     refine ⟨_, same ks (mean - meanOver ks x), .constant ?_ ?_⟩
-    · have γ0 := compound_nonneg (growth_nonneg hu (ks.length - 1)) hp
+    · have γ0 := compound_nonneg (growth_nonneg hu ks.length) hp
       rw [blockShift, if_neg plain]
       exact le_trans (block_shift two hfloor γ0 sum divide) (mul_le_mul_right (compound_mono γ0 divide.relative_nonneg
-        (compound_mono (growth_nonneg hu _) hp (growth_mono hu (le_refl _) (by omega)) (le_refl _)) (le_refl _)) (sizes _))
+        (compound_mono (growth_nonneg hu _) hp (growth_mono hu (le_refl _) fits) (le_refl _)) (le_refl _)) (sizes _))
     have n0 : (ks.length : Real) ≠ 0 := by
       have := one_le_length (K := Real) (ks := ks) (by rintro rfl; simp at two); clear sum sizes still same single joined length; grind only
     have := Welford.block (u := u) (division := division) (floor := floor) (passing := 0) (x := fun p : ι × Real => x p.1 + p.2)
-      (ks := ks.map (·, mean - meanOver ks x)) (total := ks.length * mean) (mean := mean)
+      (ks := ks.map (·, mean - meanOver ks x)) (sum := { acc := s.acc }) (total := ks.length * mean) (mean := mean)
     simp only [squaresAbout, sumOver_map, List.length_map, show ∀ a b : Real, a + (mean - b) - mean = a - b by intros; grobner] at this
     rw [squaresAbout_eq, show ∀ a b : Real, a + b - b = a by intros; grobner]
-    refine this two ?_ ?_ <;> clear this sum sizes still same single joined length
-    · rw [sumOver_add, sumOver_const, ← length_mul_meanOver ks x,
-        show ∀ n m : Real, n * mean - (n * m + n * (mean - m)) = 0 by intros; grobner, abs_zero]
-      exact mul_nonneg (compound_nonneg (growth_nonneg hu _) (le_refl _))
-        (sumOver_nonneg fun _ _ => le_trans (abs_nonneg _) (abs_le_raised ..))
+    refine this two ⟨within.acc, nofun, nofun⟩ ?_ ?_ <;> clear this sum sizes still same single joined length
+    · refine cast (congrArg _ ?_) (Sums.unrounded ..)
+      rw [sumOver_map, sumOver_add]; simp only []
+      rw [sumOver_const, ← length_mul_meanOver ks x]
+      exact (by intros; grobner : ∀ n m : Real, n * m + n * (mean - m) = n * mean) _ _
     · rw [show ks.length * mean / ks.length = mean by generalize (ks.length : Real) = n at *; grind only]
       exact ⟨divide.relative_nonneg, by
         rw [show mean - mean = 0 by grobner, abs_zero]

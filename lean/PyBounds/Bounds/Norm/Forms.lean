@@ -1,5 +1,4 @@
 import PyBounds.Bounds.Expansion
-import PyBounds.Foundation.Real.Floor
 import PyBounds.Model.Normalise
 /-! The arrangements that stock kernels use have the expansions that the norms' theorems ask for. -/
 namespace PyBounds
@@ -21,22 +20,5 @@ variable {K : Type} [OField K] {ι : Type}
   simp only [layerNormGradient, sum, add_def, sub_def, mul_def, mk.injEq, Lean.Grind.Semiring.left_distrib,
     show ∀ a b c : K, a * (b - c) = a * b - a * c by grind, sumOver_add, sumOver_sub, sumOver_mul_right]
   grind
-
-/-- A kernel that rounds the mean square, its sum with epsilon and the inverse root meets the model, if that
-root is a normal number. -/
-@[witness Normalises] theorem normalises_rounded (r : Rounder) {floor eps total t : Real} (count : Nat)
-    (hfloor : r.η ≤ r.u * floor) (radicand : t = r.fl (r.fl (total * (1 / (count : Real))) + eps))
-    (normal : r.format.minNormal ≤ |rsqrt t|) : Normalises r.u 0 0 r.u floor count eps total (r.fl (rsqrt t)) := by
-  have step (x : Real) := Perturbs.of_rounds (r.rounds_fl x) hfloor
-  have u0 := Std.le_of_lt (r.u_pos (K := Real))
-  have root := (r.rounds_fl (rsqrt t)).normal normal
-  have fewer := growth_mono u0 (Std.le_refl _) (show 2 ≤ 3 by omega)
-  have plain : compound (r.u : Real) 0 = r.u := by grind only [compound]
-  refine ⟨t, radicand ▸ ?_, .direct (plain.symm ▸ ⟨u0, Std.le_refl _, by grind only⟩)⟩
-  clear root normal radicand
-  exact .widen (.round (.add (.round (.multiply (.input _) (.input _)) (step _))
-    (.widen (.input _) (by grind only [compound]) ⟨rfl, rfl, Std.le_refl _⟩)) (step _))
-    (by rw [radicandCost, inSteps, plain]; rw [growth_succ, growth_succ, growth_zero] at fewer; grind only [compound])
-    ⟨rfl, rfl, Std.le_refl _⟩
 
 end PyBounds

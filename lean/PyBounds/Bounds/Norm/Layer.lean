@@ -13,21 +13,29 @@ structure MeanRow (ks : List ι) (x x' : ι → Real) (count terms : Nat) (mass 
   count_eq : count = ks.length
   /-- How many elements are not zero. -/
   terms_le : sumCount ks x' ≤ terms
+  /-- The total magnitude of the row. -/
   mass_le : (sumOver ks fun k => |x k|) ≤ mass
+  /-- The total of the errors with which the kernel holds it. -/
   moved_le : (sumOver ks fun k => |x' k - x k|) ≤ moved
   mean_le : |meanOver ks x| ≤ mean_size
 
 /-- What is measured of a row for its variance. `centre` is any number. -/
 structure VarianceRow (ks : List ι) (x x' : ι → Real) (centre squares first second x_peak spread : Real) : Prop where
+  /-- The exact sum of the squared deviations. -/
   squares_le : deviations ks x ≤ squares
+  /-- The errors in the row move that sum by twice this in the first order, -/
   first_le : (sumOver ks fun k => |x k - meanOver ks x| * |x' k - x k|) ≤ first
+  /-- and by this in the second. -/
   second_le : (sumOver ks fun k => |x' k - x k| * |x' k - x k|) ≤ second
   peak_le : ∀ k ∈ ks, |x' k| ≤ x_peak
+  /-- The total distance from `centre`, which is small for a constant row with a few outliers. -/
   spread_le : (sumOver ks fun k => |x' k - centre|) ≤ spread
 
 /-- Where Welford's method is allowed, the row is short enough for it. -/
 structure WelfordUnits (u division welford_floor partial_u : Real) (count welford : Nat) : Prop where
+  /-- `welford_floor` is `WelfordKernel.floor`. -/
   floor_pos : 0 < welford_floor
+  /-- `partial_u` is the unit roundoff of `partials`, or zero. A term is rounded to them `passes` times. -/
   partial_nonneg : 0 ≤ partial_u
   short : min welford 1 * count * blendCost u division < 1
 
@@ -57,7 +65,8 @@ is 1 if it is the greater. -/
 @[formula] def squaresError (cost floor sum_relative sum_absolute held off : K) (terms over : Nat) : K :=
   off + afterSum sum_relative sum_absolute (held + over * off) (cost * (held + over * off + terms * floor))
 
-/-- How far the kernel's sum of squared deviations may fall short, if `over` is 0, or overshoot, if it is 1. -/
+/-- How far the kernel's sum of squared deviations may fall short, if `over` is 0, or overshoot, if it is 1. `held`
+bounds the exact sum for the row that the kernel holds. -/
 @[formula] def deviationsError (u v division floor welford_floor passing square_relative square_absolute increment_relative
     increment_absolute mass moved mean_size mean_error squares first second deviation x_peak spread : K) (count welford over : Nat) : K :=
   let held := squares + (2 * first + second)
@@ -203,9 +212,8 @@ private theorem deviations_error (kernel : NormKernel.Deviations { sum, u, v, di
       squares first second deviation x_peak spread count welford 1 :=
   (deviations_error row adds units running variance adds_squares adds_increments small kernel).2
 
-variable {eps least scale : Real} (hleast : least ≤ deviations ks x / ks.length + eps)
-  (hscale : |normScale ks x (meanOver ks x) eps| ≤ scale)
-include hleast hscale
+variable {eps least scale : Real} (scaled : ExactScale ks x (meanOver ks x) eps least scale)
+include scaled
 
 /-- The scale of `layer_norm`, which a backward kernel reuses. -/
 @[rule "EM-NORM"] theorem layer_norm_scale (kernel : NormKernel.LayerScale { sum, u, v, division, root, floor }
@@ -218,12 +226,13 @@ include hleast hscale
     |r - normScale ks x (meanOver ks x) eps| ≤ scaleError u v division root floor least (off 0) (off 1) count * scale := fun radicand =>
   have ⟨_, found, normalises⟩ := kernel
   have near := deviations_error row adds units running variance adds_squares adds_increments small found
-  norm_scale (row.count_eq ▸ normalises) row.count_eq near.1 near.2 hleast hscale units radicand
+  norm_scale (row.count_eq ▸ normalises) row.count_eq near.1 near.2 scaled.least_le scaled.scale_le units radicand
 
-omit row adds units running variance adds_squares adds_increments small hleast hscale in
+omit row adds units running variance adds_squares adds_increments small scaled in
 /-- What is measured of one element, its weight and its bias. -/
 structure LayerElement (ks : List ι) (x x' : ι → Real) (i : ι)
     (w w' b b' centred x_error x_peak w_size w_error w_peak b_size b_error b_peak : Real) : Prop where
+  /-- The element's distance from the exact mean. A `size` is that of an exact value, and a `peak` that of a held one. -/
   centred_le : |x i - meanOver ks x| ≤ centred
   x_error_le : |x' i - x i| ≤ x_error
   x_peak_le : |x' i| ≤ x_peak
@@ -236,7 +245,8 @@ structure LayerElement (ks : List ι) (x x' : ι → Real) (i : ι)
 
 /-- An element of `(x - mean) w / √(variance + eps) + b`, from the inputs: by two passes, by Welford's update or by merged blocks,
 with sums in any order, and the last steps in any arrangement. -/
-@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."]
+@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."
+  "No step of the root in the scale underflows."]
 theorem layer_norm_from_inputs {w w' b b' centred x_error w_size w_error w_peak b_size b_error b_peak : Real}
     (kernel : LayerNorm { sum, u, v, division, root, floor }
       { allowed := 0 < welford, floor := welford_floor, passing := growth partial_u passes } ks x' w' b' eps i y)
@@ -254,7 +264,7 @@ theorem layer_norm_from_inputs {w w' b b' centred x_error w_size w_error w_peak 
   fun radicand =>
   have ⟨_, _, mean, scales, computes⟩ := kernel
   layer_norm_steps computes
-    ⟨layer_norm_scale row adds units running variance adds_squares adds_increments small hleast hscale scales radicand, hscale⟩
+    ⟨layer_norm_scale row adds units running variance adds_squares adds_increments small scaled scales radicand, scaled.scale_le⟩
     ⟨element.x_error_le, element.centred_le⟩ ⟨layer_norm_mean row adds units running mean, row.mean_le⟩
     ⟨element.w_error_le, element.w_size_le⟩ ⟨element.b_error_le, element.b_size_le⟩
     ⟨element.x_peak_le, element.w_peak_le, element.b_peak_le⟩ units.floor_nonneg units.floor_le_one

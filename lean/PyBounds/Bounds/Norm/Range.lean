@@ -99,8 +99,8 @@ private theorem rms_subtotal {square : ι → Real} (each : ∀ k ∈ ks, Pertur
   | .squares each held => total_le units (rms_subtotal row adds units each held)
   | .radicand ⟨_, each, added⟩ held => radicand_le units (rms_subtotal row adds units each (Accumulates.intermediate added)) held
 
-variable (hleast : least ≤ squaresAbout ks x 0 / ks.length + eps) (hscale : |normScale ks x 0 eps| ≤ scale)
-include hleast hscale
+variable (scaled : ExactScale ks x 0 eps least scale)
+include scaled
 
 /-- Every value inside `rms_norm`. -/
 @[rule "EM-NORM"] theorem rms_norm_range (kernel : RmsNormValue { sum, u, v, division, root, floor } ks x' weight eps i z)
@@ -113,7 +113,7 @@ include hleast hscale
   match kernel with
   | .inl statistic => le_left (rms_norm_statistics_range row adds units statistic)
   | .inr ⟨_, scales, held⟩ => le_right (held.range units.floor_nonneg units.floor_le_one
-      (((Tracks.held hx).mul (.held hw)).mul (.operand (rms_norm_scale row adds units hleast hscale scales radicand) hscale)).gain_le)
+      (((Tracks.held hx).mul (.held hw)).mul (.operand (rms_norm_scale row adds units scaled scales radicand) scaled.scale_le)).gain_le)
 
 /-- Every value inside its gradient. -/
 @[rule "EM-NORM"] theorem rms_norm_gradient_range
@@ -129,7 +129,7 @@ include hleast hscale
   | .inl statistic => le_left (rms_norm_statistics_range row adds units statistic)
   | .inr ⟨_, hi, _, scales, held⟩ => le_right ((held.widen (backward.cost_le units) ⟨rfl, rfl, le_refl _⟩).range
       backward.floor_nonneg backward.floor_le_one (rms_gradient_gain hi row.count_eq peaks
-        (Tracks.operand (rms_norm_scale row adds units hleast hscale scales radicand) hscale).magnitude_le))
+        (Tracks.operand (rms_norm_scale row adds units scaled scales radicand) scaled.scale_le).magnitude_le))
 
 end Rms
 
@@ -196,8 +196,8 @@ include row variance adds adds_squares adds_increments units running small
     | twoPass found each added => exact two_pass found each (Accumulates.intermediate added)
     | welford allowed run few each added => exact updated allowed run few each (Accumulates.intermediate added)
 
-variable (hleast : least ≤ deviations ks x / ks.length + eps) (hscale : |normScale ks x (meanOver ks x) eps| ≤ scale)
-include hleast hscale
+variable (scaled : ExactScale ks x (meanOver ks x) eps least scale)
+include scaled
 
 /-- Every value inside `layer_norm`. -/
 @[rule "EM-NORM"] theorem layer_norm_range (kernel : LayerNormValue { sum, u, v, division, root, floor }
@@ -217,7 +217,7 @@ include hleast hscale
   | .inr ⟨_, _, mean, scales, held⟩ =>
     have M := Tracks.operand (layer_norm_mean row adds units running mean) row.mean_le
     have R := Tracks.operand
-      (layer_norm_scale row adds units running variance adds_squares adds_increments small hleast hscale scales radicand) hscale
+      (layer_norm_scale row adds units running variance adds_squares adds_increments small scaled scales radicand) scaled.scale_le
     le_right (held.range units.floor_nonneg units.floor_le_one (((((Tracks.held hx).sub M).mul R).mul (.held hw)).add (.held hb)).gain_le)
 
 /-- Every value inside its gradient. -/
@@ -240,7 +240,7 @@ include hleast hscale
   | .inr ⟨_, hi, _, _, mean, scales, held⟩ =>
     have M := Tracks.operand (layer_norm_mean row adds units running mean) row.mean_le
     have R := Tracks.operand
-      (layer_norm_scale row adds units running variance adds_squares adds_increments small hleast hscale scales radicand) hscale
+      (layer_norm_scale row adds units running variance adds_squares adds_increments small scaled scales radicand) scaled.scale_le
     le_right ((held.widen (backward.cost_le units) ⟨rfl, rfl, le_refl _⟩).range backward.floor_nonneg backward.floor_le_one
       (layer_gradient_gain hi row.count_eq ⟨variance.peak_le, hw, hg⟩ R.magnitude_le M.magnitude_le))
 

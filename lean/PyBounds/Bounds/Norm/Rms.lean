@@ -21,11 +21,29 @@ structure RmsRow (ks : List ι) (x x' : ι → Real) (count terms : Nat) (square
   count_eq : count = ks.length
   /-- How many elements are not zero. -/
   terms_le : sumCount ks x' ≤ terms
+  /-- The exact sum of the squares. -/
   squares_le : squaresAbout ks x 0 ≤ squares
+  /-- The errors in the row move that sum by twice this in the first order, -/
   first_le : (sumOver ks fun k => |x k| * |x' k - x k|) ≤ first
+  /-- and by this in the second. -/
   second_le : (sumOver ks fun k => |x' k - x k| * |x' k - x k|) ≤ second
 
-/-- How far the kernel's sum of squares may be from the exact one. -/
+/-- What is measured of the exact scale, `1 / √(Σ (x - centre)² / n + eps)`. -/
+structure ExactScale (ks : List ι) (x : ι → Real) (centre eps least scale : Real) : Prop where
+  /-- At most the radicand. -/
+  least_le : least ≤ squaresAbout ks x centre / ks.length + eps
+  scale_le : |normScale ks x centre eps| ≤ scale
+
+/-- What is measured of one element and its weight. -/
+structure RmsElement (x x' w w' size carried x_peak w_peak : Real) : Prop where
+  /-- The size of their product, as the kernel holds them. -/
+  size_le : |x' * w'| ≤ size
+  /-- The error that they carry into it. -/
+  carried_le : |x' * w' - x * w| ≤ carried
+  x_peak_le : |x'| ≤ x_peak
+  w_peak_le : |w'| ≤ w_peak
+
+/-- How far the kernel's sum of squares may be from the exact one. `held` bounds that of the row which the kernel holds. -/
 @[formula] def rmsSquaresError {K : Type} [OField K] (u v floor sum_relative sum_absolute squares first second : K) (terms : Nat) : K :=
   let held := squares + (2 * first + second)
   afterSum sum_relative sum_absolute held (squareCost u v * (held + terms * floor)) + (2 * first + second)
@@ -55,8 +73,8 @@ include row adds units
   exact le_trans (abs_sub_le ..) (OrderedAdd.add_le_add (le_trans error (le_of_eq (by
     unfold afterSum compound; generalize (terms : Real) = n; grobner))) carried)
 
-variable (hleast : least ≤ squaresAbout ks x 0 / ks.length + eps) (hscale : |normScale ks x 0 eps| ≤ scale)
-include hleast hscale
+variable (scaled : ExactScale ks x 0 eps least scale)
+include scaled
 
 /-- The scale of `rms_norm`, which a backward kernel reuses. -/
 @[rule "EM-NORM"] theorem rms_norm_scale (kernel : NormKernel.RmsScale { sum, u, v, division, root, floor } ks x' eps r) :
@@ -65,15 +83,16 @@ include hleast hscale
     |r - normScale ks x 0 eps| ≤ scaleError u v division root floor least off off count * scale := fun radicand =>
   have ⟨_, squares, normalises⟩ := kernel
   have near := abs_le.1 (rms_norm_squares row adds units squares)
-  norm_scale (row.count_eq ▸ normalises) row.count_eq (by have := near.1; clear near radicand hleast; grind only) near.2 hleast hscale
-    units radicand
+  norm_scale (row.count_eq ▸ normalises) row.count_eq (by have := near.1; clear near radicand; grind only) near.2
+    scaled.least_le scaled.scale_le units radicand
 
 /-- An element of `x w / √(Σ x² / n + eps)`, from the inputs: the squares are added in any order, the root is taken in any way, and
 the three factors are multiplied in any order. -/
-@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."]
+@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."
+  "No step of the root in the scale underflows."]
 theorem rms_norm_from_inputs {size carried x_peak w_peak : Real}
     (kernel : RmsNorm { sum, u, v, division, root, floor } ks x' w' eps i y)
-    (hsize : |x' i * w'| ≤ size) (hcarried : |x' i * w' - x i * w| ≤ carried) (hx : |x' i| ≤ x_peak) (hw : |w'| ≤ w_peak) :
+    (element : RmsElement (x i) (x' i) w w' size carried x_peak w_peak) :
     let off := rmsSquaresError u v floor sum_relative sum_absolute squares first second terms
     Radicand u v division floor eps least off off count →
     |y - x i * w * normScale ks x 0 eps| ≤
@@ -81,7 +100,7 @@ theorem rms_norm_from_inputs {size carried x_peak w_peak : Real}
         x_peak w_peak size carried := fun radicand =>
   have ⟨_, ⟨_, squares, normalises⟩, computes⟩ := kernel
   have near := abs_le.1 (rms_norm_squares row adds units squares)
-  rms_norm (row.count_eq ▸ normalises) computes row.count_eq (by have := near.1; clear near radicand hleast; grind only) near.2 hleast
-    hscale hsize hcarried hx hw units radicand
+  rms_norm (row.count_eq ▸ normalises) computes row.count_eq (by have := near.1; clear near radicand; grind only) near.2
+    scaled.least_le scaled.scale_le element.size_le element.carried_le element.x_peak_le element.w_peak_le units radicand
 
 end PyBounds

@@ -156,16 +156,4 @@ theorem Normalises.approximates (kernel : Normalises u v division root floor cou
   obtain ⟨t0, near⟩ := rsqrt_between (lt_of_lt_of_le l0 hleast) (share b0) small (share a0) down up
   exact (near.trans (inverse.approximates t0 hu hv hd gentle)).mono (le_refl _) (by clear down up small gentle hleast share; grind)
 
-/-- A correctly rounded reciprocal square root meets the model, wherever it does not underflow. -/
-@[witness InvertsRoot] theorem inverts_root_rounded {rounder : Rounder} (h : rounder.Rounds (rsqrt t) r)
-    (normal : rounder.format.minNormal ≤ |rsqrt t|) : InvertsRoot u 0 division rounder.u t r :=
-  .direct ⟨by have := rounder.u_pos (K := Real); grind [compound], le_refl _, by have := h.normal normal; grind [compound]⟩
-
-/-- So does a kernel that rounds nothing. -/
-@[witness Normalises] theorem normalises_exact (hu : 0 ≤ u) (hv : 0 ≤ v) (hd : 0 ≤ division) (hroot : 0 ≤ root) :
-    Normalises u v division root floor count eps total (rsqrt (total * (1 / count) + eps)) :=
-  ⟨_, .widen (.add (.widen (.multiply (.input _) (.input _)) (by grind [compound]) ⟨rfl, rfl, le_refl _⟩) (.input _))
-    (compound_nonneg hd (growth_nonneg (compound_nonneg hu hv) 3)) ⟨rfl, rfl, le_refl _⟩,
-    .direct (.refl (compound_nonneg hroot hv) (le_refl _) _)⟩
-
 end PyBounds

@@ -4,7 +4,7 @@ import PyBounds.Bounds.Norm.Deviations
 namespace PyBounds
 open Std
 variable {K : Type} [OField K] {ι : Type} {ks : List ι} {x x' e size : ι → K} {count steps : Nat}
-  {u v division floor passing total carried : K}
+  {u v division floor total carried : K}
 
 /-- A mean, from a quotient that is off by `carried`. The sum and the mean may each be rounded. -/
 @[rule "EM-NORM"] theorem norm_mean {quotient mean exact magnitude : K}
@@ -114,31 +114,5 @@ falls short by the error for `squares`, however much greater the terms are. -/
 
 /-- The magnitude of a product, for an evaluator that rounds upward. -/
 @[rule "EM-NORM"] theorem product_size (x y : K) : |x * y| ≤ |x| * |y| := le_of_eq (abs_mul x y)
-
-/-- A shift of the mean with real rounding meets the model. -/
-@[witness Blends] theorem blends_by_shift [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
-    (share left right : K) :
-    Blends r.u 0 floor share left right (r.fl (left + r.fl ((right - left) * share))) := by
-  have step (x : K) := Perturbs.of_rounds (r.rounds_fl x) hfloor
-  have u0 := le_of_lt (r.u_pos (K := K))
-  have more : r.u ≤ shareCost (r.u : K) 0 := by have := square_nonneg (r.u : K); clear step; grind [shareCost, compound, growth]
-  exact .shift ⟨le_trans u0 more, le_trans (step _).error (mul_le_mul_right more
-    (by have := abs_nonneg ((right - left) * share); clear step; grind)), (step _).zero⟩ (step _)
-
-/-- A pairwise merge with real rounding meets the model, however the row is split. -/
-@[witness Welford] theorem welford_by_merges [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
-    {ls : List ι} {left right s t : K} (l : Welford r.u 0 floor passing x ks left s) (h : Welford r.u 0 floor passing x ls right t) :
-    ∃ squares, Welford r.u 0 floor passing x (ks ++ ls)
-      (r.fl (left + r.fl ((right - left) * (ls.length / (ks.length + ls.length))))) squares :=
-  ⟨_, .merge l h (blends_by_shift r hfloor low ..)⟩
-
-/-- So there is a computation for any row that is not empty. -/
-@[witness Welford] theorem welford_exists [HasFloor K] (r : Rounder) (hfloor : r.η ≤ r.u * floor) (low : 0 ≤ floor)
-    (k : ι) (ks : List ι) : ∃ mean squares, Welford r.u 0 floor passing x (k :: ks) mean squares := by
-  induction ks generalizing k with
-  | nil => exact ⟨_, _, .single k⟩
-  | cons next rest ih =>
-    obtain ⟨_, _, h⟩ := ih next
-    exact ⟨_, welford_by_merges r hfloor low (.single k) h⟩
 
 end PyBounds

@@ -1,3 +1,4 @@
+import PyBounds.Bounds.Norm.BlockSum
 import PyBounds.Bounds.Norm.Merge
 import PyBounds.Foundation.Sqrt
 /-! The mean and the squared deviations by Welford's method, with merges, in any order.
@@ -213,7 +214,7 @@ private theorem block_mean {n S X total γ κ ρ : K} (two : 2 ≤ n) (S0 : 0 �
   rw [← first] at sum; clear first second h hX hγ short hκ hg; grind
 
 private theorem Sound.block {total : K} (c : Setting u division floor g N) (two : 2 ≤ ks.length) (fits : ks.length ≤ N)
-    (sum : |total - sumOver ks x| ≤ growth u (ks.length - 1) * mass floor x ks)
+    (sum : |total - sumOver ks x| ≤ growth u ks.length * mass floor x ks)
     (divide : Perturbs (compound division u) floor (total / ks.length) mean) :
     Sound g floor x ks mean (squaresAbout ks x mean) := by
   have ne : ks ≠ [] := by rintro rfl; simp at two
@@ -226,7 +227,7 @@ private theorem Sound.block {total : K} (c : Setting u division floor g N) (two 
   have nu := mul_le_mul_left three n0
   have error : |mean - meanOver ks x| ≤ g * mass floor x ks := block_mean (γ := growth u ks.length) two S0
     (by have := abs_sumOver_le (ks := ks) (f := x) fun _ _ => le_refl _; rw [mass, sumOver_add, sumOver_const]; clear sum; grind)
-    (le_trans sum (mul_le_mul_right (growth_mono c.u_nonneg (le_refl _) (Nat.sub_le ..)) S0))
+    sum
     (by clear sum
         have h := growth_le_gamma c.u_nonneg ks.length (by grind)
         rw [gamma, le_div_iff (by grind)] at h
@@ -246,10 +247,10 @@ private theorem sound (c : Setting u division floor g N) (h : Welford u division
     Sound g floor x ks mean squares := by
   induction h with
   | single k => exact .single c k
-  | block two sum divide =>
+  | block two within added divide =>
+    have sum := added.block_error within c.floor_nonneg (le_refl _)
     rw [show ∀ a : K, compound a 0 = a by intro; grind only [compound]] at sum
-    exact .block c two fits (le_trans sum (mul_le_mul_left (sumOver_le_sumOver fun k _ => by
-      have := c.floor_nonneg; have := abs_nonneg (x k); clear sum; grind [raised, greater]) (growth_nonneg c.u_nonneg _))) divide
+    exact .block c two fits sum divide
   | update k _ blend sign ih =>
     rw [List.length_append, Semiring.natCast_add, List.length_singleton, Semiring.natCast_one] at fits
     exact (ih (by clear ih sign; grind)).update c k fits blend sign
@@ -281,11 +282,7 @@ theorem Welford.zero {passing : K} (h : Welford u division floor passing x ks me
     | weigh p q last => exact last.zero (by have := p.zero; have := q.zero; grind)
   induction h with
   | single k => exact zero k (by simp)
-  | @block ks _ _ _ sum divide =>
-    rw [sumOver_congr zero, sumOver_congr (f := fun k => raised floor (x k)) (g := fun _ => 0)
-      fun k hk => by simp [zero k hk, raised, abs_zero], sumOver_const] at sum
-    rw [Semiring.mul_zero, Semiring.mul_zero] at sum
-    exact divide.zero (by clear zero blend; grind [abs])
+  | block _ _ added divide => exact divide.zero (by rw [added.of_zeros zero, Field.div_eq_mul_inv, Semiring.zero_mul])
   | update k _ h _ ih => rw [List.forall_mem_append] at zero; exact blend (by rwa [ih zero.1, zero.2 k (by simp)] at h)
   | merge _ _ h l r => rw [List.forall_mem_append] at zero; exact blend (by rwa [l zero.1, r zero.2] at h)
   | reorder _ perm ih => exact ih fun k hk => zero k (perm.mem_iff.1 hk)

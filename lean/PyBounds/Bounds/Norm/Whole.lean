@@ -43,11 +43,12 @@ theorem GradientUnits.cost_le (h : GradientUnits sum ks w' g' dot_relative dot_f
 
 /-- An element of the gradient of `rms_norm`, from the inputs: with the scale of any forward kernel, sums in any order, and the
 other steps in any arrangement. -/
-@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."]
+@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."
+  "No step of the root in the scale underflows."]
 theorem rms_norm_gradient_from_inputs
     (kernel : RmsNormBackward { sum, u, v, division, root, floor } (.of sum ks w' g' dot_floor) ks x' w' g' eps i y) (hi : i ∈ ks)
     (row : RmsRow ks x x' count terms squares first second)
-    (hleast : least ≤ squaresAbout ks x 0 / ks.length + eps) (hscale : |normScale ks x 0 eps| ≤ scale)
+    (scaled : ExactScale ks x 0 eps least scale)
     (element : GradientElement (g i * w i) (g' i * w' i) (x i) (x' i - x i) h_size h_error d_size x_error)
     (dot : MeasuredSum ks (fun k => g k * w k * x k) (fun k => g' k * w' k * x' k) dot_size dot_mass dot_moved)
     (peaks : GradientPeaks ks x' w' g' x_peak w_peak g_peak)
@@ -61,17 +62,18 @@ theorem rms_norm_gradient_from_inputs
         h_size h_error d_size x_error x_peak w_peak g_peak count := fun radicand =>
   have ⟨_, scales, computes⟩ := kernel
   rms_norm_gradient_from_saved (computes.widen (backward.cost_le units) ⟨rfl, rfl, le_refl _⟩) hi row.count_eq
-    ⟨rms_norm_scale row adds units hleast hscale scales radicand, hscale⟩ element dot peaks backward.floor_nonneg backward.floor_le_one
+    ⟨rms_norm_scale row adds units scaled scales radicand, scaled.scale_le⟩ element dot peaks backward.floor_nonneg backward.floor_le_one
 
 /-- An element of the gradient of `layer_norm`, from the inputs: with the mean and the scale of any forward kernel, sums in any
 order, and the other steps in any arrangement. -/
-@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."]
+@[rule "EM-NORM", assumes "The hardware adds as its profile and the declared arithmetic say."
+  "No step of the root in the scale underflows."]
 theorem layer_norm_gradient_from_inputs
     (kernel : LayerNormBackward { sum, u, v, division, root, floor }
       { allowed := 0 < welford, floor := welford_floor, passing := growth partial_u passes } (.of sum ks w' g' dot_floor)
       ks x' w' g' eps i y) (hi : i ∈ ks)
     (row : MeanRow ks x x' count terms mass moved mean_size) (variance : VarianceRow ks x x' centre squares first second x_peak spread)
-    (hleast : least ≤ deviations ks x / ks.length + eps) (hscale : |normScale ks x (meanOver ks x) eps| ≤ scale)
+    (scaled : ExactScale ks x (meanOver ks x) eps least scale)
     (element : GradientElement (g i * w i) (g' i * w' i) (x i - meanOver ks x) (x' i - x i) h_size h_error d_size x_error)
     (total : MeasuredSum ks (fun k => g k * w k) (fun k => g' k * w' k) sum_size sum_mass sum_moved)
     (dot : MeasuredSum ks (fun k => g k * w k * (x k - meanOver ks x)) (fun k => g' k * w' k * (x' k - meanOver ks x))
@@ -96,7 +98,7 @@ theorem layer_norm_gradient_from_inputs
   fun radicand =>
   have ⟨_, _, mean, scales, computes⟩ := kernel
   layer_norm_gradient_from_saved (computes.widen (backward.cost_le units) ⟨rfl, rfl, le_refl _⟩) hi row.count_eq
-    ⟨layer_norm_scale row adds units running variance adds_squares adds_increments small hleast hscale scales radicand, hscale⟩
+    ⟨layer_norm_scale row adds units running variance adds_squares adds_increments small scaled scales radicand, scaled.scale_le⟩
     ⟨layer_norm_mean row adds units running mean, row.mean_le⟩ element total dot ⟨variance.peak_le, hw, hg⟩
     backward.floor_nonneg backward.floor_le_one
 

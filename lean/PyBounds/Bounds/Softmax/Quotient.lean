@@ -90,7 +90,7 @@ theorem divides (kernel : A.Divides w sum y) (acc : A.acc.Within u eta) (inner :
   unfold divideError
   generalize count * (1 + σ) / (1 - σ) = N at *
   cases kernel with
-  | quotient call =>
+  | quotient call _ =>
     have one := mul_nonneg call.relative_nonneg ui0
     have two := mul_nonneg (a := A.divideAbsolute + ui * A.divideAbsolute + etai) (b := N)
       (by have := mul_nonneg ui0 call.absolute_nonneg; have := call.absolute_nonneg; grind only) (by grind only)
@@ -117,10 +117,23 @@ theorem divides (kernel : A.Divides w sum y) (acc : A.acc.Within u eta) (inner :
 end Normalized
 
 /-- The exponential of a log-probability that is off by `ε + b * gap`. -/
-theorem Exponential.Gives.tracks_softmax {E : Exponential} {β c ε b l : Real} (h : E.Gives l y) (e : E.Within β c α)
-    (hi : i ∈ ks) (below : l ≤ 1) (hε : 0 ≤ ε) (hb : 0 ≤ b) (near : |l - (x i - logSumExp ks x)| ≤ ε + b * gapOf ks x i) :
+theorem Exponential.Gives.tracks_softmax {E : Exponential} {β c ε b l gap log_total cutoff : Real} (h : E.Gives l y) (e : E.Within β c α)
+    (hi : i ∈ ks) (hε : 0 ≤ ε) (hb : 0 ≤ b) (near : |l - (x i - logSumExp ks x)| ≤ ε + b * gapOf ks x i)
+    (hcutoff : 0 ≤ cutoff) (hlog : 0 ≤ log_total) (hgap : gapOf ks x i ≤ gap) (slope : compound β b < 1)
+    (small : largestDrift (c + 2 * β + (1 + β) * ε) (compound β b) (gap + log_total) cutoff < 1) :
     Tracks (compound β b) (c + 2 * β + (1 + β) * ε) α (-(gapOf ks x i + log (shiftedTotal ks x))) y := by
   have some := List.ne_nil_of_mem hi
+  have below : l ≤ 1 := by
+    have gap0 := gapOf_nonneg (x := x) hi
+    have β0 := e.slope_nonneg; have c0 := le_trans e.absolute_nonneg e.absolute_le
+    have := mul_nonneg β0 hε; have := mul_nonneg β0 hb
+    have := (le_driftFactor (by clear near small; grind only) (compound_nonneg β0 hb) slope (by clear near small; grind only) hcutoff small).2.2
+    have := mul_le_mul_right (a := b) (b := 1) (by unfold compound at slope; clear near small; grind only) gap0
+    have := log_nonneg (one_le_shiftedTotal (x := x) some)
+    have high := (abs_le.1 near).2
+    rw [logSumExp_eq some] at high; have meaning : gapOf ks x i = largest ks x - x i := rfl
+    clear near small slope; grind only
+  clear small slope
   refine ((Tracks.first (lag := 1) e h (by grind only) below).perturb hε hb ?_).mono (by grind only) (le_refl _)
   have := mul_nonneg hb (log_nonneg (one_le_shiftedTotal (x := x) some))
   rw [logSumExp_eq some, show x i - (largest ks x + log (shiftedTotal ks x)) =
