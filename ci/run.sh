@@ -33,16 +33,27 @@ check() {
   echo "    $((SECONDS - start)) s"
 }
 
-check ruff check
-check ruff format --check
-check mypy
-check pybounds verify
+# These often use one core, so they run beside the tests. Their output comes last.
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+(
+  check ruff check
+  check ruff format --check
+  check mypy
+  check pybounds verify
+  [ ${#failed[@]} -eq 0 ] || { printf 'FAILED: %s\n' "${failed[@]}"; exit 1; }
+) >"$log" 2>&1 &
+static=$!
+
 check pytest --numprocesses auto --durations 10 --quiet "$@"
 # The stock kernels take other paths on a CPU with no AVX-512.
 if [ $# -eq 0 ] && grep -qsw avx512f /proc/cpuinfo; then
   check env ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
     pytest --numprocesses auto --quiet -m stock tests/ops tests/gradients
 fi
+
+wait "$static" || failed+=("the lint, the type check or the proofs")
+cat "$log"
 
 if [ ${#failed[@]} -gt 0 ]; then
   printf 'FAILED: %s\n' "${failed[@]}" >&2

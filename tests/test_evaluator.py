@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import pybounds as pb
-from pybounds.graph.evaluator import Evaluator
+from pybounds.graph import tiles
+from pybounds.graph.evaluator import Evaluation, Evaluator
 from pybounds.ops.attention import scan
 from tests.enclosures import enclose
 
@@ -50,3 +51,17 @@ def test_a_long_chain_needs_no_deeper_stack(link, enclosed, monkeypatch):
         exact, chain = link(exact), link(chain)
     np.testing.assert_array_equal(enclose(chain)[0], exact)
     assert max(enclosed.values()) == 1200
+
+
+@pytest.mark.parametrize(("shared", "kept"), [(False, False), (True, True)])
+def test_a_tile_is_kept_only_if_it_will_be_read_again(shared, kept, monkeypatch):
+    inner = pb.exp(np.ones((300, 300), np.float32))
+    evaluation = Evaluation(inner * (inner if shared else 3.0), pb.Arithmetic(profile="ieee"))
+    step, enclosed, apply = evaluation.sources[id(inner)], [], Evaluator._apply
+    monkeypatch.setattr(Evaluator, "_apply", lambda *call: enclosed.append(call[1]) or apply(*call))
+    with evaluation.running():
+        regions = list(evaluation.tiles())
+        for tile in regions:
+            evaluation.enclose(tile)
+    assert enclosed.count(step) == len(regions) > 1
+    assert ((step, "tile", tiles.key(regions[0])) in evaluation.evaluator.cache) == kept

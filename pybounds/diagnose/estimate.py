@@ -58,20 +58,28 @@ class Screen:
     store_u: float
     _suspects: list[_Suspect] = field(default_factory=list)
 
-    def look(self, tile: Tile, actual: Array, flat: Enclosure, resolution: float, worst_ratio: float) -> None:
-        """`resolution` and `worst_ratio` are the tile's own. Most tiles are cleared by those alone."""
+    def look(
+        self,
+        tile: Tile,
+        actual: Array,
+        flat: Enclosure,
+        resolution: float,
+        worst_ratio: float,
+        ratios: Array | None,
+    ) -> None:
+        """The tile's `resolution` and `worst_ratio` clear most tiles. `ratios` are the quick test's."""
         units = [float(rounder.u) for rounder in self.evaluation.rounders] or [1.0]
         limit = max(_FINE_ROUNDINGS * min(units), _COARSE_ROUNDINGS * max(units))
         if resolution <= 2 * self.store_u or min(worst_ratio, 1) * resolution <= limit:
             return
-        xp, size = self.evaluation.backend.xp, abs(flat.value)
-        stored = self.store_error(xp.maximum(size, abs(actual)))
-        error = abs(actual - flat.value) - stored
-        known = xp.isfinite(error) if flat.overflow is None else xp.isfinite(error) & ~flat.overflow
-        error, size = xp.where(known, error.clip(0, None), 0.0), xp.where(known, size, 0.0)
-        # A bound follows the size of an element's terms, which its value does not where they cancel.
-        around = (flat.budget + stored) / resolution if resolution < 1 else xp.mean(size)
-        scale = xp.where(known & (around < math.inf), xp.maximum(size, around), size)
+        xp = self.evaluation.backend.xp
+        if ratios is not None and resolution < 1:
+            # Only an element with a large ratio can have an error that is large beside its terms.
+            places = xp.nonzero((ratios > limit / resolution) | (ratios < 0))[0]
+            error, _, scale = self._errors(actual[places], flat.map(lambda x: x[places], xp), resolution)
+            if not xp.any(error > limit * scale):
+                return
+        error, size, scale = self._errors(actual, flat, resolution)
         if len(tile) > 1:
             # An element that is small beside both its row and its column, as in an activation's tail.
             matrix = size.reshape(-1, tiles.extent(tile)[-1])
@@ -83,6 +91,17 @@ class Screen:
             exact, error, scale = (array.reshape(tiles.extent(tile)) for array in (flat.value, error, scale))
             self._suspects.append(_Suspect(score, tile, exact, error, scale, limit))
             self._suspects = sorted(self._suspects, key=lambda each: -each.score)[:_MOST_TILES]
+
+    def _errors(self, actual: Array, flat: Enclosure, resolution: float) -> tuple[Array, Array, Array]:
+        """Each element's error beyond the store's, its size, and the size of what it is made from."""
+        xp, size = self.evaluation.backend.xp, abs(flat.value)
+        stored = self.store_error(xp.maximum(size, abs(actual)))
+        error = abs(actual - flat.value) - stored
+        known = xp.isfinite(error) if flat.overflow is None else xp.isfinite(error) & ~flat.overflow
+        error, size = xp.where(known, error.clip(0, None), 0.0), xp.where(known, size, 0.0)
+        # A bound follows the size of an element's terms, which its value does not where they cancel.
+        around = (flat.budget + stored) / resolution if resolution < 1 else xp.mean(size)
+        return error, size, xp.where(known & (around < math.inf), xp.maximum(size, around), size)
 
     def atypical(self) -> Atypical | None:
         """An input's own error may be anything up to what is declared, so then nothing is atypical."""

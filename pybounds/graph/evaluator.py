@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any, TypeVar
@@ -41,6 +41,7 @@ class Evaluator:
 
     With `underflow=False` nothing underflows or is flushed, which shows what needed that allowance.
     The nodes in `flawless` get no budget, which shows what they contribute. Neither gives a bound.
+    `outputs` are all the spec's, if there are several.
     """
 
     typical = False
@@ -54,10 +55,11 @@ class Evaluator:
         underflow: bool = True,
         flawless: Collection[Description] = (),
         latest: dict[int, Any] | None = None,
-        several_outputs: bool = False,
+        outputs: Sequence[Description] = (),
     ) -> None:
         self.backend, self.proofs, self.underflow = backend, proofs, underflow
-        self.several_outputs, self.cache = several_outputs, Cache()
+        self.several_outputs, self.cache = len(outputs) > 1, Cache()
+        self._edges = Counter(map(id, [*outputs, *(x for node in walk(*outputs) for x in node.inputs)]))
         self.latest = {} if latest is None else latest
         """Each joint pass's latest tile, which the evaluation without underflow may reuse."""
         self._flawless = {id(node) for node in flawless}
@@ -138,8 +140,7 @@ class Evaluator:
         pieces = list(tiles.covering(region, source.node.shape, source.tile_shape))
         if len(pieces) > 1:
             return self._assemble(source, region, pieces, inner)
-        # Whoever asks for part of a tile is likely to ask for the rest.
-        piece = self._piece(source, pieces[0], inner or pieces[0] != region)
+        piece = self._piece(source, pieces[0], region, inner)
         return piece if pieces[0] == region else piece.map(lambda x: x[tiles.within(region, pieces[0])], xp)
 
     def read(self, leaf: Description, region: Tile) -> Enclosure:
@@ -189,28 +190,30 @@ class Evaluator:
             budget = float(budget)
         return self.finished(step, tile, Enclosure(value, budget, found.overflow))
 
-    def _piece(self, step: Step, tile: Tile, inner: bool) -> Enclosure:
+    def _piece(self, step: Step, tile: Tile, region: Tile, inner: bool) -> Enclosure:
         def compute() -> Enclosure:
             found = self._apply(step, tile)
             step.usage.least_budgets.append(least_positive(found.budget, step.xp))
             return found
 
         key = step, "tile", tiles.key(tile)
-        if key in self.cache or (inner and not self._read_once(step)):
+        # Whoever asks for part of a tile is likely to ask for the rest.
+        if key in self.cache or tiles.overlap(tile, region) != tile or (inner and not self._read_once(step)):
             return self.cache.once(key, compute)
         return compute() if inner else self._apply(step, tile)
 
     def _read_once(self, step: Step) -> bool:
         """Keeping such a step's tiles would only fill fresh memory, which costs more than most steps do."""
-        reader, *others = self._readers.get(step, [step])
-        alike = (reader.node.shape, reader.tile_shape) == (step.node.shape, step.tile_shape)
-        return alike and reader.primitive.pointwise and not (others or self.several_outputs or self.typical)
+        readers = self._readers.get(step, [])
+        if len(readers) != 1 or self.typical or (self.several_outputs and self._edges[id(step.node)] != 1):
+            return False
+        return readers[0].primitive.reads_once and readers[0].node.size <= step.node.size
 
     def _assemble(self, step: Step, region: Tile, pieces: list[Tile], inner: bool) -> Enclosure:
         xp, wholes = self.backend.xp, {}
         for tile in pieces:
             shared = tiles.overlap(tile, region)
-            piece = self._piece(step, tile, inner)
+            piece = self._piece(step, tile, region, inner)
             for name in ("value", "overflow") if piece.exact else ("value", "budget", "overflow"):
                 if (part := getattr(piece, name)) is None:
                     continue

@@ -53,8 +53,8 @@ class Traits:
     _: KW_ONLY
     view: bool = False
     """It only moves elements. It is cheap, so it is asked for any region and is never cached."""
-    pointwise: bool = False
-    """For each tile, it reads each operand once, at that tile."""
+    reads_once: bool = False
+    """Over all its tiles, it reads each element of an operand once, unless it broadcasts that operand."""
     picks: slice | None = None
     """The operands from which it takes each element unchanged."""
     changes_sign: bool = False

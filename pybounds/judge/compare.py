@@ -81,7 +81,7 @@ def judge(
     roots = [root for root in leaves(expected) if isinstance(root, Description)]
     if len(roots) > 1:
         arrays = [*map(native, filter(is_array, leaves(out))), *(node.array for node in walk(*roots))]
-        shared = Evaluator(Backend.of(arrays), load(), several_outputs=True)
+        shared = Evaluator(Backend.of(arrays), load(), outputs=roots)
 
     def one(array: Any, root: Description, name: str) -> Report:
         return judge_output(array, root, arithmetic, wanted, name=name, statuses=statuses, shared=shared)

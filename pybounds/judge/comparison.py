@@ -149,7 +149,7 @@ class Comparison:
     ) -> None:
         xp, actual, flat = self.backend.xp, self._actual(tile), self._flat(enclosure)
         resolution, least_budget = self._measure(tally, flat)
-        theorem, chosen, worst = quick_theorem(self.store), None, 0.0
+        theorem, ratio, chosen, worst = quick_theorem(self.store), None, None, 0.0
         if theorem is None or self._near_floor(least_budget):
             chosen = Selection(slice(None), actual, flat, self.backend)
         else:
@@ -174,7 +174,7 @@ class Comparison:
         if statuses is not None:
             statuses[tile] = found.reshape(tiles.extent(tile))
         if screen and not tally.failing_tiles:
-            screen.look(tile, actual, flat, resolution, worst)
+            screen.look(tile, actual, flat, resolution, worst, ratio)
 
     def _require_sharp_enough(self, chosen: Selection) -> None:
         if (looseness := self.evaluation.looseness) > 1:

@@ -129,6 +129,7 @@ register(
         params=_CastParams,
         shape=first_shape,
         enclose=_enclose_cast,
+        reads_once=True,
         theorem="PyBounds.cast_error",
         error_model="EM-ELEM",
         gradient=_gradient,

@@ -120,7 +120,7 @@ def _plan(uses: tuple[tuple[Rule, tuple[Any, ...]], ...], outer: Rule | None, bo
             raise Refusal(f"{rule.name} needs a value for its variable {missing}.") from None
     if outer and not apply(outer, dict(zip(outer.types, bounds[-len(outer.types) :], strict=True))):
         return _Plan([], None, math.inf)
-    total = bounds[-1] if bounded else Linear(ZERO)
+    total = program.factored(bounds[-1]) if bounded else Linear(ZERO)
     bound = program.place(total) if total.terms else round_up(total.constant.high)
     return _Plan([_rounded(*instruction) for instruction in program.instructions], conditions, bound)
 

@@ -4,9 +4,10 @@ Sums of scaled arrays are collected, so a formula costs about one pass for each 
 array whose coefficient is zero is never computed.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pybounds.errors import Refusal
 from pybounds.proofs.scalars import MINUS_ONE, ONE, ZERO, Span, power
@@ -60,6 +61,30 @@ class Program:
         alone = value.constant == ZERO and len(value.terms) == 1 and value.terms[0][1] == ONE
         return (value if alone else self.emit("linear", value)).terms[0][0]
 
+    def factored(self, total: Linear) -> Linear:
+        """`a·x + b·x` as `(a + b)·x`. The kernel and the checker then share their passes over `x`."""
+        products = {place: self.instructions[place][1:] for place, _ in total.terms if self._is(place, "mul")}
+        counts = Counter(factor for factors in products.values() for factor in set(factors))
+        if not _adds_only(total) or max(counts.values(), default=0) < 2:
+            return total
+        ((common, _),) = counts.most_common(1)
+        rest, inner = [], Linear(ZERO)
+        for place, coefficient in total.terms:
+            if common in (factors := products.get(place, ())):
+                inner = inner.plus(self._opened(factors[factors[0] == common]).scaled(coefficient))
+            else:
+                rest.append((place, coefficient))
+        shared = self.emit("mul", self.place(self.factored(inner)), common)
+        return self.factored(Linear(total.constant, tuple(rest))).plus(shared)
+
+    def _is(self, place: int, operator: str) -> bool:
+        return bool(self.instructions[place][0] == operator)
+
+    def _opened(self, place: int) -> Linear:
+        if self._is(place, "linear") and _adds_only(form := self.instructions[place][1]):
+            return cast(Linear, form)
+        return Linear(ZERO, ((place, ONE),))
+
     def fold(self, formula: Formula, scope: Mapping[str, Linear]) -> Linear:
         operator, *rest = formula
         if operator == "var":
@@ -105,6 +130,10 @@ class Program:
             return None
         value = _constant(operator, a.constant, b.constant)
         return None if value is None else Linear(value)
+
+
+def _adds_only(form: Linear) -> bool:
+    return form.constant.low >= 0 and all(coefficient.low >= 0 for _, coefficient in form.terms)
 
 
 def _constant(operator: str, a: Span, b: Span) -> Span | None:

@@ -38,7 +38,7 @@ def _operator(name: str, **fields: Any) -> Primitive:
         name,
         operands=2,
         shape=broadcast_shape,
-        pointwise=True,
+        reads_once=True,
         theorem=theorem,
         error_model="EM-ELEM",
         **fields,

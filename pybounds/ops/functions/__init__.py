@@ -40,7 +40,7 @@ def library_function(
         name,
         operands=1,
         shape=first_shape,
-        pointwise=True,
+        reads_once=True,
         enclose=lambda step, tile: enclose(Call(step, step.input(0, tile))),
         theorem=f"PyBounds.{name}_error",
         error_model="EM-ELEM",

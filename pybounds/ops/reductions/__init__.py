@@ -75,6 +75,7 @@ register(
     _reduction(
         "sum",
         enclose=enclose_sum,
+        reads_once=True,
         uses_context=True,
         gradient=_sum_gradient,
         probes=sum_probes,
@@ -88,6 +89,7 @@ register(
     _reduction(
         "mean",
         enclose=enclose_mean,
+        reads_once=True,
         gradient=_mean_gradient,
         probes=partial(sum_probes, mean=True),
         flow=reducing(Role.CONTRACTS, "axis"),

@@ -19,7 +19,7 @@ from pybounds.rules.summation import Summation
 
 _ELEMENTS = 2**19
 """About so many terms are read at once."""
-_SHORTEST_RUN = 512
+_SHORTEST_RUN = 4096
 """Kept axes that lie after a reduced one are read in runs of at least this, where they are that long."""
 
 

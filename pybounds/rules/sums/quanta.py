@@ -14,7 +14,7 @@ COARSEST = 2.0**960
 """Serves for a sum with no nonzero term. Times `2 ** width`, it is still finite."""
 
 _LEADING_BIT = 2**52
-_SAMPLE = 64
+_LEAST_SAMPLE, _SAMPLE = 16, 64
 _SHORT_OF_FULL = 0.99
 """The magnitudes may have been added up in float32."""
 
@@ -41,7 +41,8 @@ def may_fit(a: Operand, b: Operand, magnitude: Array, width: int, xp: Any) -> bo
 
     def coarsest(x: Operand, axis: int) -> Array:
         if axis not in x.coarsest:
-            sample = x.value[..., :_SAMPLE] if axis == -1 else x.value[..., :_SAMPLE, :]
+            count = min(max(x.value.shape[axis] // 8, _LEAST_SAMPLE), _SAMPLE)
+            sample = x.value[..., :count] if axis == -1 else x.value[..., :count, :]
             x.coarsest[axis] = xp.min(lowest_bit(sample, xp), axis=axis).max()
         return x.coarsest[axis]
 
