@@ -41,6 +41,11 @@ EXPANDED_BYTES = Limit("PYBOUNDS_MAX_EXPANDED_BYTES", 2**32)
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.S)
 
 
+def work_limit(stored: int) -> Limit:
+    """On the elements that are computed from so many stored ones."""
+    return Limit("PYBOUNDS_MAX_WORK", 2**28 + 2**13 * stored)
+
+
 def parse_json(content: str | bytes, what: str) -> Any:
     """Raises `ValueError` if it is not JSON, and `UsageError` if it nests past the limit."""
     text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))

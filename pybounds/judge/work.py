@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from pybounds.arrays.convert import Array
-from pybounds.files.limits import Limit
+from pybounds.files.limits import work_limit
 from pybounds.graph.description import Description, walk
 from pybounds.graph.serialise import descriptions
 
-FREE_WORK = 2**28
-WORK_PER_STORED_ELEMENT = 2**13
 _WORK_PER_STEP = 2**11
 _MULTIPLY_ADDS_PER_ELEMENT = 64
 
@@ -31,8 +29,9 @@ def require_few_steps(spec: str, tensors: Iterable[Array], name: str) -> None:
 
 def _require(work: int, tensors: Iterable[Array], name: str) -> None:
     stored = sum(tensor.size for tensor in tensors)
-    limit = Limit("PYBOUNDS_MAX_WORK", FREE_WORK + WORK_PER_STORED_ELEMENT * stored)
-    limit.require(work, f"{name} asks for {{}} elements to be computed from the {stored:,} that it holds")
+    work_limit(stored).require(
+        work, f"{name} asks for {{}} elements to be computed from the {stored:,} that it holds"
+    )
 
 
 def _work(node: Description) -> int:

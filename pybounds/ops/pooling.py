@@ -9,6 +9,7 @@ import numpy as np
 
 from pybounds.arrays.convert import Array
 from pybounds.errors import UsageError
+from pybounds.files.limits import work_limit
 from pybounds.graph.description import Description, describe
 from pybounds.graph.registry import function
 from pybounds.ops.choices.labels import label_of_greatest
@@ -52,7 +53,7 @@ def sliding(
     count_padding: bool = False,
 ) -> list[Windows]:
     """Evenly spaced windows on the last `rank` axes, placed as PyTorch places them."""
-    found = []
+    found, taps = [], 1
     for size, kernel, step, pad, gap in zip(
         _pooled_sizes(x, rank),
         _per_axis("kernel_size", kernel_size, rank, 1),
@@ -62,9 +63,12 @@ def sliding(
         strict=True,
     ):
         span = gap * (kernel - 1) + 1
-        starts = np.arange(-pad, size + pad - span + (step if ceil_mode else 1), step)
-        if 2 * pad > span or not len(starts):
+        stop = size + pad - span + (step if ceil_mode else 1)
+        if 2 * pad > span or stop <= -pad:
             raise UsageError(f"A window of {span} with padding {pad} does not fit an axis of size {size}.")
+        taps *= kernel * -(-(stop + pad) // step)
+        work_limit(x.size).require(taps, f"The windows on an input of shape {x.shape} have {{}} taps")
+        starts = np.arange(-pad, stop, step)
         places = starts[starts < size, None] + gap * np.arange(kernel)
         margin = pad * count_padding
         found.append(Windows(places, ((places >= -margin) & (places < size + margin)).sum(axis=1)))

@@ -149,3 +149,9 @@ def test_a_vast_graph_is_refused_before_it_is_built(project):
     spec = '{"nodes": [' + '{"op": "abs"},' * 200_000
     safetensor.write(Path("c.safetensors"), {"x": X, "out": X}, CPU | {"spec": spec})
     assert "PYBOUNDS_MAX_WORK" in project.run("check", "c.safetensors").said
+
+
+@pytest.mark.parametrize("side", [10**5, 10**12])
+def test_a_vast_pooling_window_is_refused_before_it_is_laid_out(side):
+    with pytest.raises(pb.UsageError, match=r"taps.*PYBOUNDS_MAX_WORK"):
+        pb.avg_pool2d(np.ones((4, 4), np.float32), side, padding=side // 2)
