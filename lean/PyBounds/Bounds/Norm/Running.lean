@@ -12,8 +12,10 @@ namespace Rounder
 
 private theorem Rounds.abs_le (h : r.Rounds a b) (keeps : r.Keeps c) (le : |a| ≤ |c|) : |b| ≤ |c| := by
   have neg : r.Keeps (-c) := ⟨keeps.1.neg, fun flushes => (keeps.2 flushes).imp (by grind only) (by rw [abs_neg]; exact id)⟩
-  have := h.above c keeps; have := h.below c keeps; have := h.above _ neg; have := h.below _ neg
-  grind only [abs]
+  have both : r.Keeps |c| ∧ r.Keeps (-|c|) := by
+    unfold abs; split <;> first | exact ⟨keeps, neg⟩ | exact ⟨neg, (AddCommGroup.neg_neg c).symm ▸ keeps⟩
+  have ⟨low, high⟩ := PyBounds.abs_le.1 le
+  exact PyBounds.abs_le.2 ⟨h.above _ both.2 low, h.below _ both.1 high⟩
 
 private theorem eta_le (r : Rounder) : (r.η : Real) ≤ r.format.minNormal :=
   pow2_le_pow2 (by have := r.format.leastExponent_le; split <;> (try split) <;> omega)
@@ -78,7 +80,9 @@ private theorem came_from_near (hold : r.Keeps old) (hnew : r.Keeps new) (fine :
   intro _ ne small; replace close := close ne
   have := mul_le_mul_left (abs_le_add mean new) (le_of_lt r.u_pos)
   have := mul_le_mul_right fine (abs_nonneg (new - mean)); have := mul_le_mul_right fine (abs_nonneg (mean - (old + s)))
-  have : |new - old| ≤ |new - mean| + |mean - (old + s)| + |s| := by clear step close error; grind only [abs]
+  have : |new - old| ≤ |new - mean| + |mean - (old + s)| + |s| := by
+    rw [show new - old = new - mean + (mean - (old + s)) + s by grobner]
+    exact le_trans (abs_add ..) (OrderedAdd.add_le_add (abs_add ..) (le_refl _))
   have := abs_nonneg (new - mean)
   rw [abs_sub_comm mean new] at *; rw [abs_sub_comm (old + s)] at error
   clear ne fine; grind only
@@ -289,5 +293,19 @@ include covers proper held
   have ⟨_, run⟩ := welford_by_walk meets runs covers proper held
   layer_output meets (mean_kept meets runs.allowed run)
     ⟨_, deviations_by_increments meets runs covers proper held, normalises_rounded meets covers normal⟩ ..
+
+-- The hypotheses can be met: here by float32 that flushes, with partial sums in bfloat16.
+example (divide : Real → Real → Real) (callSqrt callRsqrt : Real → Real) (root floor : Real) :
+    let acc : Rounder := { format := .float32, flush := true }
+    let partials : Rounder := { format := .bfloat16 }
+    Runs { acc, partials, divide, callSqrt, callRsqrt } { sum := { acc, partials }, u := acc.u, v := 0, division := acc.u, root, floor }
+      { allowed := True, floor := pow2 (-102), passing := growth partials.u 1 } := by
+  have small {e : Int} (le : e ≤ -5) : (pow2 e : Real) ≤ 1 / 32 := by
+    have := pow2_le_pow2 (K := Real) (a := e + (5 : Nat)) (b := 0) (by omega)
+    rw [pow2_add, pow2_natCast, pow2_zero] at this; grind only
+  have fits {a b c : Int} (le : a ≤ b + c) : (pow2 a : Real) ≤ pow2 b * pow2 c := pow2_add (K := Real) b c ▸ pow2_le_pow2 le
+  have fine : (pow2 (-24) : Real) ≤ 1 / 16 := le_trans (small (by decide)) (by grind only)
+  exact ⟨trivial, ⟨⟨le_refl _, fits (a := -126) (b := -24) (by decide)⟩, nofun, by rintro _ ⟨⟩; exact ⟨⟨le_refl _, fits (by decide)⟩, le_refl _⟩⟩,
+    le_trans (small (by decide)) (by grind only), fine, fine, small (e := -126) (by decide)⟩
 
 end PyBounds
