@@ -8,9 +8,12 @@ import pytest
 import torch
 
 import pybounds as pb
+from pybounds.arithmetic import accuracy
 from pybounds.arithmetic.outward import LOG_TWO, Outward, upper_sum
 from pybounds.arrays.convert import to_numpy
 from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.evaluator import Evaluation
+from pybounds.proofs.scalars import round_down, round_up
 from pybounds.proofs.store import load
 from tests.enclosures import judged, rationals
 
@@ -76,6 +79,20 @@ def test_an_interval_that_just_crosses_a_tie_admits_the_odd_neighbour(tie):
 def test_a_formula_rounds_a_rational_upward(third):
     rule = load().rule("PyBounds.negate_error")
     assert Fraction(1, 3) <= Fraction(rule.bound(x_error=third)) <= Fraction(1, 3) + Fraction(1, 2**50)
+
+
+def test_a_rational_lies_between_its_roundings():
+    assert all(round_down(x) < x < round_up(x) for x in (Fraction(1, 3), Fraction(1, 5)))
+
+
+@pytest.mark.parametrize("slope", [1.0, 3.0, 5.0, 7.0])
+def test_a_slope_in_base_two_is_converted_upward(slope, monkeypatch):
+    rows = {"exp": accuracy.Accuracy(0.0, 0.0, 0.0), "exp2": accuracy.Accuracy(0.0, slope, 0.0)}
+    monkeypatch.setattr(accuracy, "accuracy", lambda _, function, inner: rows[function])
+    kernel = Evaluation(pb.exp(np.float32([1])), pb.Arithmetic(profile="nvidia-sm90")).steps[0].kernel
+    assert (
+        Fraction(accuracy.in_either_base(kernel, "exp").slope) * Fraction("0.693147180559945309417") > slope
+    )
 
 
 def test_zeros_stay_zeros():

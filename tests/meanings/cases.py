@@ -13,6 +13,7 @@ from pybounds.arithmetic import machine, outward
 from pybounds.graph.description import describe
 from pybounds.graph.evaluator import Evaluation
 from pybounds.ops.regrouping.polynomials import regrouped
+from pybounds.ops.selection.spec import either
 from tests.meanings.recording import Use, recorded
 from tests.ops.table import MATRIX, ROWS, gradient_of
 
@@ -50,6 +51,7 @@ _FAST = {"profile": "nvidia-sm90", "math": "fast"}
 SETTINGS |= {
     "fast and blurred": Setting(np.float32, _FAST, blurred=True),
     "fast and coarse": Setting(np.float32, _FAST, blurred=True, coarse=True),
+    "half and coarse": Setting(np.float16, _FAST, coarse=True),
 }
 
 
@@ -102,6 +104,10 @@ def _convolutions(rank):
     )
 
 
+def _full(value, *shape):
+    return lambda _: np.full(shape, value)
+
+
 def _sparse(*shape):
     return lambda rng: rng.standard_normal(shape) * (rng.random(shape) < 0.6)
 
@@ -146,6 +152,7 @@ def _smaller(name, inputs):
 
 _HEAD = [(3, 2), (4, 2), (4, 2)]
 _FLOAT64 = ("float64", "blurred", "blurred and positive", "coarse")
+_BY_NORMS = {"rules.sums.rough._LARGE_ON_HOST": 0, "rules.sums.rough._LEAST_SIDE": 0}
 _SEQUENTIAL = {"order": "sequential"}
 
 CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.items()} | {
@@ -164,13 +171,49 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
         pb.matmul,
         [lambda rng: rng.uniform(1, 2, (2, 5)), lambda rng: rng.uniform(-2, -1, (5, 3))],
         settings=("float64", "blurred"),
-        thresholds={"rules.sums.rough._LARGE_ON_HOST": 0, "rules.sums.rough._LEAST_SIDE": 0},
+        thresholds=_BY_NORMS,
     ),
     "exp, far from zero": Case(pb.exp, [lambda rng: rng.uniform(300, 600, 12)], settings=("blurred",)),
     "exp, with a slope": Case(pb.exp, [(12,)], settings=("fast and blurred", "fast and coarse")),
     "cast, beside a power of two": Case(
-        lambda x: pb.cast(x, "bfloat16"), [lambda _: np.ones(2)], settings=("fast and coarse",)
+        lambda x: pb.cast(x, "bfloat16"), [_full(1.0, 2)], settings=("fast and coarse",)
     ),
+    "where, in doubt": Case(lambda x, y: pb.where(describe(y) > y, x, y), [(12,), (12,)], settings=_FLOAT64),
+    "either, far apart": Case(
+        lambda x, y: either(describe(x), describe(y)), [(12,), (12,)], settings=_FLOAT64
+    ),
+    "cross_entropy, of three": Case(
+        pb.cross_entropy, [(3, 2), lambda _: np.zeros(3, int)], settings=_FLOAT64[:3]
+    ),
+    "log_softmax, with only far errors": Case(
+        pb.log_softmax,
+        [lambda rng: rng.uniform(-2000, -900, (6, 2)) * [0, 1]],
+        settings=("blurred", "coarse"),
+    ),
+    "matmul, by norms that are attained": Case(
+        pb.matmul, [_full(1.1, 2, 5), _full(1.1, 5, 2)], settings=("half and coarse",), thresholds=_BY_NORMS
+    ),
+    "scaled_matmul, of subnormals": Case(
+        lambda *xs: pb.scaled_matmul(*xs, block=2),
+        [
+            lambda _: np.array([[1e-6, 1e-6], [3, 3]]),
+            (2, 2),
+            _full(0.3, 2, 1),
+            _full(0.3, 1, 2),
+            _full(0.0, 2),
+        ],
+        settings=("half and coarse",),
+    ),
+    "dequantize, rearranged": Case(
+        lambda blocks: pb.dequantize(blocks, "Q4_1"), [_q4_blocks], {"intermediates": "bfloat16"}, ("coarse",)
+    ),
+    "rms_norm, of short products": Case(
+        ROWS["rms_norm"].spec, [(2, 7), (7,)], settings=("fast and blurred",)
+    ),
+    "layer_norm, of one sign": Case(
+        ROWS["layer_norm"].spec, [lambda rng: rng.random((2, 5)), (5,), (5,)], settings=("coarse",)
+    ),
+    "attention, with each key measured": Case(pb.attention, [(6, 3), (1, 3), (1, 1)], settings=("float64",)),
     "erfc": Case(pb.erfc, [(12,)], {"profile": "nvidia-sm80"}),
     "negative": Case(lambda x: -describe(x), [_tiny(12)]),
     "add, of a constant": Case(lambda x: describe(x) + 0.1, [(4,)]),
@@ -202,7 +245,7 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
     "softmax, in a narrow format": Case(pb.softmax, [(2, 9)], {"intermediates": "e2m3"}, ("blurred",)),
     "log_softmax, far down": Case(pb.log_softmax, [_far], settings=("float64", "blurred", "gpu")),
     "attention": Case(lambda *qkv: pb.attention(*qkv, causal=True), _HEAD),
-    "attention, of all keys": Case(pb.attention, [(1, 2), (6, 2), (6, 2)], settings=("float64",)),
+    "attention, of all keys": Case(pb.attention, [(1, 2), (10, 2), (10, 2)], settings=("float64",)),
     "attention, with a cap and a bias": Case(
         lambda q, k, v, mask: pb.attention(q, k, v, mask=mask, softcap=2.0), [*_HEAD, _masked(3, 4)]
     ),
