@@ -72,6 +72,7 @@ import PyBounds.Bounds.Softmax.Kernels
 import PyBounds.Bounds.Softmax.Measure
 import PyBounds.Bounds.Softmax.Smoothed
 import PyBounds.Bounds.Softmax.Range
+import PyBounds.Bounds.Softmax.Unmeasured
 import PyBounds.Bounds.Softmax.Weight
 import PyBounds.Bounds.Specials
 import PyBounds.Bounds.Sum

@@ -9,6 +9,7 @@ from pybounds.arithmetic.outward import Outward
 from pybounds.arithmetic.rounding import representable, round_to, ulp
 from pybounds.arrays.convert import Array
 from pybounds.arrays.dtypes import dtype_name, is_float
+from pybounds.arrays.reads import usually
 from pybounds.errors import Refusal
 from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description, call, describe, node
@@ -112,14 +113,25 @@ def _gradient(back: Backward) -> Gradients:
 
 def _enclose_unless_overflow(step: Step, tile: Tile) -> Enclosure:
     found, x, y = (step.operand(index, tile) for index in range(3))
-    formats = filter(None, (step.arithmetic.acc, step.arithmetic.intermediates, step.params["format"]))
-    rounder = step.rounder(min(map(step.format, formats), key=lambda format: format.max_finite))
+    formats = filter(None, (step.arithmetic.intermediates, step.params["format"]))
+    acc, narrow = step.rounder(), [step.rounder(format) for format in formats]
+    limit = min(rounder.format.max_finite for rounder in (acc, *narrow))
     combine = operator.add if step.params["combine"] == "sum" else operator.mul
+
+    def fits(*sizes: Array) -> Array:
+        held = step.rule("PyBounds.narrowed_range").bound(
+            size=combine(*map(Outward.exact, sizes)).upper,
+            u=acc.u,
+            eta=acc.eta,
+            narrow_u=max(rounder.u for rounder in narrow or [acc]),
+            narrow_eta=max(rounder.eta for rounder in narrow or [acc]),
+        )
+        return held <= limit
+
     sizes = x.magnitude.upper, y.magnitude.upper
-    if combine(*(float(size.max()) for size in sizes)) < rounder.format.max_finite:
+    if usually(fits(*(size.max().reshape(1) for size in sizes))):
         return found
-    overflow = combine(*map(Outward.exact, sizes)).upper >= rounder.format.max_finite
-    return unknown(step, found, overflow & ~not_finite(step, found, x, y))
+    return unknown(step, found, ~fits(*sizes) & ~not_finite(step, found, x, y))
 
 
 register(

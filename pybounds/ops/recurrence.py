@@ -11,7 +11,7 @@ import numpy as np
 
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import Outward, upper_sum
-from pybounds.arrays.convert import Array
+from pybounds.arrays.convert import Array, Values
 from pybounds.errors import UsageError
 from pybounds.graph import tiles
 from pybounds.graph.backward import Backward, Gradients
@@ -156,6 +156,14 @@ def _states(step: Step, tile: Tile) -> _States:
             return found
 
 
+def _first_decay(step: Step, tile: Tile) -> Values:
+    """At least the size of the oldest step's decay. An initial state is a step that has none."""
+    if len(step.node.inputs) > 2:
+        return 0
+    first = tiles.replaced(tile, step.params["axis"], slice(0, 1))
+    return step.once(("first decay", tiles.key(first)), lambda: _read(step, 0, first)[0][:, _MAGNITUDE])
+
+
 def _units(machine: Machine) -> dict[str, Any]:
     units = expansion_units(machine, inner=False)
     return {"u": units["u"], "floor": units["floor"]}
@@ -174,7 +182,9 @@ def _enclose(step: Step, tile: Tile) -> Enclosure:
         rule.bound(magnitude=magnitude, n=states.steps, **_units(step.kernel), **shared),
         rule.bound(magnitude=upper_sum(size, slack), **own, **shared),
     )
-    held = step.rule("PyBounds.recurrence_range").bound(gain=gain, n=own["n"], **_units(step.kernel))
+    held = step.rule("PyBounds.recurrence_range").bound(
+        gain=gain, first_decay=_first_decay(step, tile), n=own["n"], **_units(step.kernel)
+    )
     found = within_range(
         step, Enclosure(value, choose(step, terms > 0, budget, 0.0)), held, largest_inner(step)
     )

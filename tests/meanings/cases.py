@@ -214,6 +214,9 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
         ROWS["layer_norm"].spec, [lambda rng: rng.random((2, 5)), (5,), (5,)], settings=("coarse",)
     ),
     "attention, with each key measured": Case(pb.attention, [(6, 3), (1, 3), (1, 1)], settings=("float64",)),
+    "gelu, near overflow": Case(
+        pb.gelu, [lambda rng: rng.uniform(1e4, 3e4, 4)], {"intermediates": "float16"}, ("blurred",)
+    ),
     "erfc": Case(pb.erfc, [(12,)], {"profile": "nvidia-sm80"}),
     "negative": Case(lambda x: -describe(x), [_tiny(12)]),
     "add, of a constant": Case(lambda x: describe(x) + 0.1, [(4,)]),
@@ -236,6 +239,7 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
     "mean, exactly": Case(lambda x: describe(x).mean(-1), [_whole(3, 4)]),
     "max": Case(lambda x: describe(x).max(-1), [_near_ties]),
     "argsort": Case(lambda x: pb.argsort(x, -1), [_near_ties]),
+    "recurrence, from zero": Case(lambda a, b: pb.recurrence(a, b, 0), [(3, 2), (3, 2)], settings=_FLOAT64),
     "logcumsumexp": Case(pb.logcumsumexp, [(2, 4)]),
     "regrouped": Case(
         lambda a, b, c: regrouped(pb.matmul(a, b) * c, pb.Arithmetic(regroup=True)), [(2, 3), (3, 2), (2,)]

@@ -1,13 +1,79 @@
+import PyBounds.Bounds.Accumulate.Range
 import PyBounds.Bounds.Recurrence
 import PyBounds.Foundation.Sqrt
 import PyBounds.Model.Counts
 import PyBounds.Model.Range
-/-! How large the values inside a polynomial, a product or a division can be: their exact size, plus their error.
+/-! How large the values inside a polynomial, a sum, a product or a division can be: their exact size, plus their error.
 
 Where such a bound passes a format's range, the checker excuses a result that is not finite. -/
 namespace PyBounds
 open Std Expansion
 variable {K : Type} [OField K] {ι : Type} {r : Rounder} {u v eta floor relative gain held : K} {p : Expansion K}
+
+/-! ## Single values and sums -/
+
+/-- The size of a number of at most `size`, once it is rounded. -/
+@[formula] def roundedSize (u eta size : K) : K := (1 + u) * size + eta
+
+private theorem Rounder.Rounds.size_le {x y size : K} (h : r.Rounds x y) (hu : r.u ≤ u) (heta : r.η ≤ eta) (hx : |x| ≤ size) :
+    |y| ≤ roundedSize u eta size := by
+  have := h.error_le hu heta hx; have := abs_le_add y x; unfold roundedSize; grind only
+
+/-- Rounding twice meets the model. -/
+@[witness Narrowed] theorem narrowed_rounded [HasFloor K] (acc narrow : Rounder) (x : K) :
+    Narrowed acc narrow x (narrow.fl (acc.fl x)) := ⟨_, acc.rounds_fl _, narrow.rounds_fl _⟩
+
+/-- The result of one step, whose exact value on the kernel's own operands is `x`. -/
+@[rule "EM-ELEM"] theorem narrowed_range {acc narrow : Rounder} {x narrow_u narrow_eta size : K} (kernel : Narrowed acc narrow x held)
+    (hu : acc.u ≤ u) (heta : acc.η ≤ eta) (hnarrow_u : narrow.u ≤ narrow_u) (hnarrow_eta : narrow.η ≤ narrow_eta) (hx : |x| ≤ size) :
+    |held| ≤ roundedSize narrow_u narrow_eta (roundedSize u eta size) :=
+  have ⟨_, first, second⟩ := kernel
+  second.size_le hnarrow_u hnarrow_eta (first.size_le hu heta hx)
+
+/-- Halving and then rounding meets the model. -/
+@[witness Unhalved] theorem unhalved_rounded [HasFloor K] (r : Rounder) (held : K) : Unhalved r (r.fl (held / 2)) held :=
+  r.rounds_fl _
+
+/-- The value that a kernel halves to reach `y`. -/
+@[rule "EM-ELEM"] theorem unhalved_range {y size : K} (kernel : Unhalved r y held) (hu : r.u ≤ u) (heta : r.η ≤ eta)
+    (hy : |y| ≤ size) (short : u < 1) : |held| ≤ 2 * (size + eta) / (1 - u) := by
+  have error := Rounder.Rounds.error_le kernel hu heta (le_refl _)
+  have := abs_le_add (held / 2) y; have := abs_sub_comm (held / 2) y
+  rw [le_div_iff (by clear error; grind only), show |held| = 2 * |held / 2| by clear error; grind only [abs]]
+  generalize held / 2 = half at *; grind only
+
+section Subtotal
+variable {s : Summation} {inner : Rounder} {ks : List ι} {x : ι → K}
+
+/-- The sum of the rounded terms, rounded once more, meets the model. -/
+@[witness InnerSubtotal] theorem Sums.innerSubtotal [HasFloor K] {sum : K} (h : Sums s ks (fun k => inner.fl (x k)) sum) :
+    InnerSubtotal s inner ks x (inner.fl sum) :=
+  ⟨_, _, fun _ _ => inner.rounds_fl _, Accumulates.intermediate h, inner.rounds_fl _⟩
+
+/-- The subtotals of `count` terms, of which only the greatest size is known. -/
+@[rule "EM-RED"] theorem inner_subtotal_range {count : Nat} {inner_u inner_eta absolute peak : K}
+    (kernel : InnerSubtotal s inner ks x held) (hu : inner.u ≤ inner_u) (heta : inner.η ≤ inner_eta) (hcount : ks.length ≤ count)
+    (hrelative : s.scalar.relative count ≤ relative) (habsolute : s.scalar.absolute count ≤ absolute)
+    (hpeak : ∀ k ∈ ks, |x k| ≤ peak) (peak_nonneg : 0 ≤ peak) :
+    |held| ≤ roundedSize inner_u inner_eta ((1 + relative) * (count * roundedSize inner_u inner_eta peak) + absolute) := by
+  obtain ⟨term, subtotal, rounded, ⟨part, rest, perm, reaches⟩, last⟩ := kernel
+  refine last.size_le hu heta ?_
+  have each := sumOver_le_sumOver fun k hk => (rounded k hk).size_le hu heta (hpeak k hk)
+  have fewer := mul_le_mul_right (natCast_le (K := K) hcount) (le_trans (abs_nonneg _)
+    ((Rounder.Rounds.refl inner 0).size_le hu heta (size := peak) (by rwa [abs_zero])))
+  rw [sumOver_const, ← sizes_sumTerms] at each
+  clear rounded hpeak; generalize count * roundedSize inner_u inner_eta peak = magnitude at *
+  have sizes : sumOver part Term.size ≤ magnitude := by
+    have := sumOver_perm perm Term.size; rw [sumOver_append] at this
+    have := sizes_nonzero_le (sumTerms ks term); have := sizes_nonneg rest; grind only
+  have length := length_sumTerms ks term
+  have := reaches.error_within (n := count) (by
+    have := perm.length_eq; rw [List.length_append] at this; have := length_nonzero_le (sumTerms ks term); omega)
+    (by omega) hrelative habsolute sizes
+  have := abs_sum_le_sizes part; have := abs_le_add subtotal (sumOver part Term.value)
+  clear each fewer; grind only
+
+end Subtotal
 
 /-! ## Polynomials -/
 
@@ -73,32 +139,50 @@ private theorem gain_le (later run earlier : List ι) :
   have := recurrence_append run earlier (fun k => greater 1 |a k|) fun k => greater 1 |b k|
   rw [List.append_assoc, recurrence_append]; clear through; grind only
 
+/-- Every decay but the oldest is a factor of some term of the gain. -/
+private theorem decays_le_gain (ks : List ι) (oldest : ι) : (prodOver (ks ++ [oldest]) fun k => greater 1 |a k|) ≤
+    greater 1 |a oldest| * recurrence (ks ++ [oldest]) (fun k => greater 1 |a k|) fun k => greater 1 |b k| := by
+  have below := mul_le_mul_left (one_le_raised |b oldest|)
+    (le_trans (by grind only) (one_le_prodOver (ks := ks) fun k => one_le_raised |a k|))
+  refine le_trans (le_of_eq ?_) (mul_le_mul_left (a := prodOver ks fun k => greater 1 |a k|) ?_
+    (le_trans (by clear below; grind only) (one_le_raised _)))
+  · simp only [prodOver_append, prodOver]; clear below; grind only
+  · have := gain_nonneg (a := a) (b := b) ks; simp only [recurrence_append, recurrence]; grind only
+
 /-- The values inside a linear recurrence of `n + 1` steps. -/
-@[rule "EM-RED"] theorem recurrence_range {n : Nat} (kernel : ScanValue r a b ks held) (hu : r.u ≤ u)
-    (hfloor : r.η / r.u ≤ floor) (hn : ks.length - 1 ≤ n)
-    (hgain : recurrence ks (fun k => greater 1 |a k|) (fun k => greater 1 |b k|) ≤ gain) (high : floor ≤ 1) :
-    |held| ≤ expansionRange (growth u (2 * n)) floor gain := by
+@[rule "EM-RED"] theorem recurrence_range {n : Nat} {oldest : ι} {first_decay : K}
+    (kernel : ScanValue r a b (ks ++ [oldest]) held) (hu : r.u ≤ u) (hfloor : r.η / r.u ≤ floor) (hn : ks.length ≤ n)
+    (hgain : recurrence (ks ++ [oldest]) (fun k => greater 1 |a k|) (fun k => greater 1 |b k|) ≤ gain)
+    (hfirst : |a oldest| ≤ first_decay) (high : floor ≤ 1) :
+    |held| ≤ expansionRange (growth u (2 * n)) floor (greater 1 first_decay * gain) := by
   have u0 : 0 ≤ u := le_trans (le_of_lt r.u_pos) hu
-  have range {m : Nat} {p : Expansion K} (h : Computes floor (growth u m) p held) (few : m ≤ 2 * n) (within : p.gain ≤ gain) :=
+  have range {m : Nat} {p : Expansion K} (h : Computes floor (growth u m) p held) (few : m ≤ 2 * n)
+      (within : p.gain ≤ greater 1 first_decay * gain) :=
     h.range (le_trans (le_of_lt (div_pos r.η_pos r.u_pos)) hfloor) high (growth_mono u0 (le_refl u) few) within
+  have decays := le_trans (decays_le_gain (a := a) (b := b) ks oldest) (mul_le_mul (b := greater 1 first_decay)
+    (by clear range hgain hfloor; grind only [greater]) hgain (by clear range hgain hfloor; grind only [greater]) (gain_nonneg _))
+  replace hgain := le_trans hgain (show gain ≤ greater 1 first_decay * gain by
+    have := mul_le_mul_right (one_le_raised first_decay) (le_trans (gain_nonneg _) hgain); clear range decays hfloor; grind only)
+  replace hn : (ks ++ [oldest]).length - 1 ≤ n := by simpa using hn
+  generalize ks ++ [oldest] = steps at *
   cases kernel with
   | state split scans =>
     subst split; obtain ⟨m, length, _, state⟩ := scans.computes hu hfloor
     exact range state (by simp only [List.length_append] at hn; omega) (le_trans (gain_le ..) hgain)
-  | @decay later run k earlier _ split scans =>
+  | @decay later run earlier _ split scans =>
     subst split; obtain ⟨m, length, decay, _⟩ := scans.computes hu hfloor
-    refine range decay (by simp only [List.length_append] at hn; omega) (le_trans ?_ (le_trans
-      (gain_le (a := a) (b := b) later (run ++ [k]) earlier) (by simpa using hgain)))
-    have := mul_le_mul_left (one_le_raised |b k|)
-      (le_trans (by grind only) (one_le_prodOver (ks := run) fun k => one_le_raised |a k|))
-    have := gain_nonneg (a := a) (b := b) run
-    simp only [recurrence_append, recurrence]; clear range; grind only
+    refine range decay (by simp only [List.length_append] at hn; omega) (le_trans ?_ decays)
+    have one (ks : List ι) := one_le_prodOver (ks := ks) fun k => one_le_raised |a k|
+    clear range decays hgain hfloor decay
+    have run0 : 0 ≤ prodOver run fun k => greater 1 |a k| := le_trans (by clear one; grind only) (one run)
+    have := mul_le_mul (mul_le_mul_right (one later) run0) (one earlier) (by clear one; grind only) (by clear one; grind only)
+    simp only [prodOver_append]; clear one; grind only
   | @carried _ new _ _ _ _ _ _ split first second rounds =>
     subst split; obtain ⟨i, _, decay, _⟩ := first.computes hu hfloor; obtain ⟨j, _, _, state⟩ := second.computes hu hfloor
     refine range (Scans.rounded hu hfloor (growth_add u i (2 * j) ▸ decay.multiply state) rounds)
       (by simp only [List.length_append] at hn; omega) (le_trans ?_ (le_trans (gain_le ..) hgain))
     have := gain_nonneg (a := a) (b := b) new
-    simp only [recurrence_append, mul_def]; clear range; grind only
+    simp only [recurrence_append, mul_def]; clear range decays hgain; grind only
 
 /-- The last state is one of the values that a scan holds. -/
 @[witness ScanValue] theorem Scans.value {decay : K} (h : Scans r a b ks decay held) : ScanValue r a b ks held :=

@@ -9,14 +9,16 @@ from typing import Any
 from pybounds.arithmetic.accuracy import Accuracy, accuracy, accuracy_within, promises
 from pybounds.arithmetic.erf import erf
 from pybounds.arithmetic.machine import Machine
+from pybounds.arithmetic.outward import upper_sum
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import usually
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure, is_plain_zero
 from pybounds.graph.registry import function
 from pybounds.ops.functions.call import Call, Reference, Variables
 from pybounds.proofs.scalars import round_up
-from pybounds.rules.specials import anywhere
+from pybounds.rules.specials import anywhere, within_range
 
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _SCALE_RANGE = {"least_scale": 0.7978, "greatest_scale": 0.7979}
@@ -143,9 +145,19 @@ def _gated(
         # At -inf the limit is zero, and the product as kernels write it is NaN.
         doubtful = x == -math.inf
         value = call.xp.where(doubtful, 0.0, value)
-        if halves:
-            doubtful |= (x + call.x_error > call.greatest_finite / 2) & (x < math.inf)
-    return call.enclosure(reference(value), kernel, doubtful=doubtful)
+    found = call.enclosure(reference(value), kernel, doubtful=doubtful)
+    return _unless_unhalved_overflows(call, found) if halves else found
+
+
+def _unless_unhalved_overflows(call: Call, found: Enclosure) -> Enclosure:
+    step, limit, (u, eta, _) = call.step, call.greatest_finite, call.step.kernel.constant(_coarsest_units)
+    held = partial(step.rule("PyBounds.unhalved_range").bound, u=u, eta=eta)
+    if call.modest:
+        # A gate is at most one, so the result is modest too.
+        greatest = upper_sum(call.modest_size, step.array(found.budget).max().reshape(1))
+        if usually(held(size=greatest) <= limit):
+            return found
+    return within_range(step, found, held(size=found.magnitude.upper), limit)
 
 
 def enclose_tanh(call: Call) -> Enclosure:

@@ -46,8 +46,12 @@ class Call:
     @cached_property
     def modest(self) -> bool:
         """Whether the kernel's argument is surely finite, and far from overflow in every format in use."""
-        limit = self.greatest_finite / 4
+        limit = self.modest_size
         return usually_within(self.x, -limit, limit) and usually_within(self.x_error, -math.inf, limit)
+
+    @property
+    def modest_size(self) -> float:
+        return self.greatest_finite / 4
 
     @property
     def greatest_finite(self) -> float:

@@ -21,7 +21,6 @@ from pybounds.ops.softmax.cross_entropy import (
     losses_tile,
 )
 from pybounds.ops.softmax.enclosure import (
-    LOG_SOFTMAX,
     LOGSUMEXP,
     SOFTMAX,
     enclose_log_softmax,
@@ -37,6 +36,7 @@ from pybounds.ops.softmax.gradient import (
     softmax_gradient,
 )
 from pybounds.ops.softmax.probes import loss_probes, row_probes, valid_classes
+from pybounds.ops.softmax.rows import LOG_SOFTMAX
 from pybounds.ops.softmax.spec import rows_shape
 from pybounds.rules.draws import Rng
 from pybounds.rules.operands import first_shape

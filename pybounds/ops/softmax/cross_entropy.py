@@ -167,10 +167,13 @@ def _losses(step: Step, tile: Tile) -> Enclosure:
     if rows.masked is not None:
         unreachable = xp.take_along_axis(rows.masked, target, axis=axis)
         value = choose(step, rows.count < classes if smoothing else unreachable, math.inf, value)
-    # A kernel may add up every row's log-probabilities before it divides by their number.
-    terms = classes if step.params["reduction"] == "none" else step.node.inputs[0].size
+    found = rows.logarithm(value, budget)
+    if smoothing:
+        # A kernel may add up every row's log-probabilities before it divides by their number.
+        across = [] if step.params["reduction"] == "none" else [step.node.inputs[1].size]
+        found = rows.added_up(found, classes, *across)
     found = rows.with_specials(
-        rows.logarithm(value, budget, terms=terms if smoothing else 1),
+        found,
         spoiled=lambda special: choose(step, special.infinite, math.inf, math.nan),
         masked=math.nan,
     )

@@ -10,11 +10,10 @@ from pybounds.graph.description import Description
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
-from pybounds.ops.softmax.rows import TILE_ELEMENTS, Rows, Variables
+from pybounds.ops.softmax.rows import LOG_SOFTMAX, TILE_ELEMENTS, Rows, Variables
 from pybounds.rules.specials import choose
 
 SOFTMAX = "PyBounds.softmax_any_blocking"
-LOG_SOFTMAX = "PyBounds.log_softmax_any_blocking"
 LOGSUMEXP = "PyBounds.logsumexp_any_blocking"
 _RECOVERY = ("logs", "saved")
 

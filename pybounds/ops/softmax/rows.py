@@ -25,11 +25,12 @@ from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile
 from pybounds.rules import typical
 from pybounds.rules.operands import as_read
-from pybounds.rules.specials import choose, exactly, may_overflow, overflowing, unknown
+from pybounds.rules.specials import choose, exactly, may_overflow, overflowing, unknown, within_range
 from pybounds.rules.summation import Summation, capped, most, upper
 
 Variables = dict[str, Any]
 
+LOG_SOFTMAX = "PyBounds.log_softmax_any_blocking"
 
 TILE_ELEMENTS = 2**17
 """A tile's rows share the cost of evaluating a long formula."""
@@ -135,7 +136,9 @@ class Rows:
         if largest > _FARTHEST_SHARED:
             return None
         size_limit = 2 ** math.ceil(largest).bit_length()
-        log_total = self.length.bit_length()
+        log_total = self.step.rule("PyBounds.log_total_of_length").bound(
+            count=self.length, bits=self.length.bit_length()
+        )
         return {
             "top": size_limit,
             "spread": size_limit,
@@ -213,7 +216,10 @@ class Rows:
             machine.rounder(machine.arithmetic.partials),
         )
         exp, log = (in_either_base(machine, name) for name in ("exp", "log"))
-        divide = accuracy(machine, "division")
+        divide, binades = (
+            accuracy(machine, "division"),
+            inner.format.precision - 1 - inner.format.min_exponent,
+        )
         return {
             "count": self.count,
             "u": acc.u,
@@ -229,8 +235,8 @@ class Rows:
             "log_absolute": log.absolute,
             "divide_relative": divide.relative,
             "divide_absolute": divide.absolute,
-            # exp(-cutoff) is below half of the least subnormal, and so below any underflow unit.
-            "cutoff": 1 + math.ceil(-math.log(inner.format.min_subnormal)),
+            # `underflowGap_suffices` proves that these two agree.
+            "cutoff": self.step.proofs.count("underflowGap", binades=binades),
             "tail": inner.eta,
         }
 
@@ -291,16 +297,31 @@ class Rows:
         rounders = map(self.step.rounder, (arithmetic.acc, arithmetic.intermediates, arithmetic.partials))
         return min(rounders, key=lambda rounder: rounder.format.max_finite)
 
-    def logarithm(self, value: Array, budget: Array, *, terms: int = 1) -> Enclosure:
-        """A result formed from `terms` logits or log-probabilities, whose sum may overflow."""
+    def logarithm(self, value: Array, budget: Array) -> Enclosure:
+        """A result formed from a logit and the row's log-sum-exp, either of which may overflow."""
         step, xp, log_sum = self.step, self.xp, abs(self.top) + self.log_total
-        size_limit = terms * (log_sum + self.spread)
-        if usually(size_limit + xp.max(step.array(budget)) < self._narrowest.format.max_finite):
+        if usually(log_sum + self.spread + xp.max(step.array(budget)) < self._narrowest.format.max_finite):
             return Enclosure(value, budget)
         # A kernel may hold the log-sum-exp, though a log-probability is far smaller.
-        size = size_limit if terms > 1 else xp.maximum(abs(value), log_sum)
-        bounded = choose(step, step.array(budget) < math.inf, size, math.inf)
-        return Enclosure(value, budget, overflowing(step, self._narrowest, bounded, budget))
+        size = choose(step, step.array(budget) < math.inf, xp.maximum(abs(value), log_sum), math.inf)
+        return Enclosure(value, budget, overflowing(step, self._narrowest, size, budget))
+
+    def added_up(self, found: Enclosure, *counts: int) -> Enclosure:
+        """`found`, for which a kernel adds up logits or log-probabilities, in nested sums of these lengths.
+
+        A sum over several rows is taken as if all were like this one, so it fits if each row's does.
+        """
+        step, kernel = self.step, self.kernel
+        rule, subtotal = map(step.rule, (LOG_SOFTMAX, "PyBounds.inner_subtotal_range"))
+        error = rule.bound(**rule.taken(kernel | {"gap": kernel["spread"]}))
+        measures = (self._measures[name] for name in ("top", "spread", "log_total"))
+        held = upper_sum(*measures, error, 0 if self.x.exact else self.max(self._errors))
+        for count in counts:
+            relative, absolute = Summation.of(step.kernel).unchecked_error(step, count)
+            held = subtotal.bound(
+                peak=held, relative=relative, absolute=absolute, **subtotal.taken(kernel | {"count": count})
+            )
+        return within_range(step, found, held, self._narrowest.format.max_finite)
 
     def vanishing(self, special: Specials) -> Array:
         """The keys of a special row whose probability is zero, if it is not a NaN."""

@@ -42,6 +42,20 @@ def _(at):
 excuse("gelu_error gelu_of_exact_argument", "It only chooses between the two.", within="_quick_gelu_is_sharp")
 
 
+@reads("unhalved_range", loose={"size": Loose("It first tries the greatest modest size.", math.inf)})
+def _(at):
+    rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]
+    return {"y": at.size(at.callers["_unless_unhalved_overflows"]["found"]), "r": values.either(rounders)}
+
+
+@reads("narrowed_range", loose={"size": Loose("It first tries the largest of each operand.", math.inf)})
+def _(at):
+    x, y = at.size(1), at.size(2)
+    formats = [each for each in (at.step.arithmetic.intermediates, at.params["format"]) if each] or [None]
+    narrow = values.either([values.rounder(at.step.rounder(each)) for each in formats])
+    return {"x": x + y if at.params["combine"] == "sum" else x * y, "acc": at.acc, "narrow": narrow}
+
+
 @reads("geluCubic_size", loose=_SCALE)
 def _(at):
     rounders = [values.rounder(r) for r in (at.machine.acc, at.machine.inner) if r]

@@ -57,6 +57,23 @@ def _(at):
     }
 
 
+@reads("log_total_of_length")
+def _(at):
+    return {"k": 0, "ks": values.places(at.step.node.inputs[0].shape[-1])[1:]}
+
+
+@reads("inner_subtotal_range", loose={"peak": Loose("It covers the log-probabilities too.", math.inf)})
+def _(at):
+    """The terms along a row are taken to be its logits. Across rows they are the bounds of the first use."""
+    count, (_, classes) = at.callers["added_up"]["count"], at.step.node.inputs[0].shape
+    x = (
+        along(at.held())
+        if count == classes
+        else values.each(lambda s: lambda k: s, at.number(at.given["peak"]))
+    )
+    return _rows(at) | {"ks": values.places(count), "x": x, "s": values.summation(Summation.of(at.machine))}
+
+
 @reads("measured_total_error measured_mean_gap")
 def _(at):
     """The checker's own gaps and weights are what the model says that it computed."""

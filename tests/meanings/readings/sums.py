@@ -256,17 +256,24 @@ def _(at):
 
 def _recurrence(at, read, mark=""):
     """Time is the first axis. The initial state is one more step, before the others."""
-    first = read(2).reshape(1, -1)
-    a, b = np.concatenate([0 * first, read(0)]), np.concatenate([first, read(1)])
-    ks = each(lambda t: places(t + 2)[::-1], values.indices(len(a) - 1)[:, None])
+    a, b = read(0), read(1)
+    if started := len(at.step.node.inputs) > 2:
+        first = read(2).reshape(1, -1)
+        a, b = np.concatenate([0 * first, a]), np.concatenate([first, b])
+    ks = each(lambda t: places(t + 1 + started)[::-1], values.indices(len(a) - started)[:, None])
     return {"ks": ks, f"a{mark}": along(a, 0), f"b{mark}": along(b, 0), "r": at.acc}
 
 
 reads("recurrence_error")(lambda at: _recurrence(at, at.exact) | _recurrence(at, at.held, "'"))
-reads("recurrence_range", loose={"n": _BY_TILE_LENGTH})(lambda at: _recurrence(at, at.size))
 reads("recurrence_gain recurrence_replay_error")(
     lambda at: _recurrence(at, at.size) | {"y": at.number(at.given["result"])}
 )
+
+
+@reads("recurrence_range", loose={"n": _BY_TILE_LENGTH})
+def _(at):
+    found = _recurrence(at, at.size)
+    return found | {"ks": each(lambda ks: ks[:-1], found["ks"]), "oldest": 0}
 
 
 @reads("argsort_error", loose={"span": Loose("It is the row's length.", 2.5)})
