@@ -207,6 +207,14 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
     "dequantize, rearranged": Case(
         lambda blocks: pb.dequantize(blocks, "Q4_1"), [_q4_blocks], {"intermediates": "bfloat16"}, ("coarse",)
     ),
+    **{
+        f"{name}, near overflow": Case(
+            ROWS[name].spec,
+            [lambda rng: rng.standard_normal((2, 4)) * 2.0**64, *[(4,)] * more],
+            settings=("fast and blurred",),
+        )
+        for name, more in [("rms_norm", 1), ("layer_norm", 2)]
+    },
     "rms_norm, of short products": Case(
         ROWS["rms_norm"].spec, [(2, 7), (7,)], settings=("fast and blurred",)
     ),

@@ -14,16 +14,33 @@ import pybounds as pb
 import tests.meanings.readings  # noqa: F401
 from pybounds.proofs.store import load
 from tests.meanings.cases import CASES, SETTINGS, watching
-from tests.meanings.comparing import READINGS, faults
+from tests.meanings.comparing import READINGS, faults, reading_of
+
+RUNS = [(name, setting) for name in CASES for setting in CASES[name].settings]
+REACHED = {}
+"""The rules that each run so far in this process has compared."""
 
 
-@pytest.mark.parametrize(
-    ("name", "setting"), [(name, each) for name in CASES for each in CASES[name].settings]
-)
+def compared(uses):
+    return {use.rule for use in uses if (reading := reading_of(use)) and reading.binders}
+
+
+@pytest.mark.parametrize(("name", "setting"), RUNS)
 def test_each_variable_has_its_meaning(name, setting):
     with watching(name, setting) as uses:
         found = [fault for use in uses for fault in faults(use, sharp=SETTINGS[setting].sharp)]
+    REACHED[name, setting] = compared(uses)
     assert not found, "\n".join(list(dict.fromkeys(found))[:10])
+
+
+def test_some_case_reaches_each_rule_that_has_a_reading():
+    unreached = {rule for rule, readings in READINGS.items() if any(each.binders for each in readings)}
+    unreached.difference_update(*REACHED.values())
+    for run in RUNS:
+        if unreached and run not in REACHED:
+            with watching(*run) as uses:
+                unreached -= compared(uses)
+    assert unreached == set()
 
 
 def test_each_rule_that_python_names_has_a_reading_or_an_excuse():
