@@ -44,6 +44,7 @@ import PyBounds.Bounds.Functions.Softplus
 import PyBounds.Bounds.Functions.Steps
 import PyBounds.Bounds.LogSum
 import PyBounds.Bounds.Mean
+import PyBounds.Bounds.MeanLoss
 import PyBounds.Bounds.Norm
 import PyBounds.Bounds.Norm.Backward
 import PyBounds.Bounds.Norm.Forms

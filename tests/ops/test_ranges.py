@@ -113,3 +113,13 @@ def test_two_roundings_may_carry_a_gradients_other_order_past_the_range():
     assert rounded(rationals(x * grad), "bfloat16", math.floor) < -65504 < x * grad
     declared = {"acc": "bfloat16", "intermediates": "float16", "rounding": "any"}
     assert excused(single(math.nan), silu_gradient(x, grad), **declared)
+
+
+@pytest.mark.parametrize(("loss", "rows"), [(20, 3100), (2.0**-10, 62000)], ids=["total", "count"])
+def test_a_mean_loss_may_hold_its_total_and_its_count(loss, rows):
+    def mean(rows):
+        return pb.cross_entropy(
+            np.tile(single(0, math.log(math.expm1(loss))), (rows, 1)), np.zeros(rows, int)
+        )
+
+    assert bounded(mean(rows), **HALF) and not bounded(mean(rows * 11 // 10), **HALF)

@@ -206,15 +206,27 @@ def _mean(step: Step, summed: Enclosure, count: int) -> Enclosure:
         return Enclosure(summed.value * math.nan)
     if not step.xp.all(step.xp.isfinite(summed.value)):
         return summed
-    x, y = _inner(step, summed.without_overflow(step.xp)), _inner(step, Enclosure(step.array(count)))
-
-    def variables(machine: Machine) -> dict[str, Any]:
-        errors = {"x_error": machine.carried(x.budget), "y_error": machine.carried(y.budget)}
-        return machine.units | division_errors(machine) | errors
-
-    size = abs(x.value)
-    magnitude = (Outward.exact(size) / count).upper
-    budget = step.budget(
-        "PyBounds.divide_error", variables, magnitude=magnitude, x_magnitude=size, divisor=count
+    x, inner = summed.without_overflow(step.xp), step.rounder(step.arithmetic.intermediates)
+    size, kernel, checker = abs(x.value), step.kernel, step.checker
+    budget = step.total(
+        step.rule("PyBounds.average_error").bound(
+            magnitude=size,
+            x_error=x.budget,
+            count=count,
+            inner_u=inner.u,
+            inner_eta=inner.eta,
+            **kernel.units | division_errors(kernel),
+        ),
+        step.rule("PyBounds.divide_error").bound(
+            magnitude=(Outward.exact(size) / count).upper,
+            x_magnitude=size,
+            divisor=count,
+            x_error=0,
+            y_error=0,
+            **checker.units | division_errors(checker),
+        ),
     )
-    return Enclosure(x.value / count, budget)
+    found = Enclosure(x.value / count, budget)
+    for operand in (x, Enclosure(step.array(count))):
+        found = unknown(step, found, overflowing(step, inner, operand.value, operand.budget) is not None)
+    return found

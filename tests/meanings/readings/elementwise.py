@@ -77,7 +77,13 @@ def _(at):
 @reads("divide_error", within="_mean")
 def _(at):
     call = at.callers["_mean"]
-    return at.both(x=call["x"], y=call["y"]) | {"r": at.acc}
+    return at.both(x=call["x"], y=Enclosure(np.float64(call["count"]))) | {"r": at.acc}
+
+
+@reads("average_error")
+def _(at):
+    call, inner = at.callers["_mean"], at.step.rounder(at.step.arithmetic.intermediates)
+    return at.both(x=call["x"]) | {"acc": at.acc, "inner": values.rounder(inner)}
 
 
 @reads("where_error")
