@@ -8,13 +8,17 @@ import PyBounds.Bounds.Accumulate.Textbook
 import PyBounds.Bounds.Accumulate.Units
 import PyBounds.Bounds.Approximation
 import PyBounds.Bounds.Attention
+import PyBounds.Bounds.Attention.Backward.Kernels
+import PyBounds.Bounds.Attention.Backward.Whole
 import PyBounds.Bounds.Attention.Correction
 import PyBounds.Bounds.Attention.Gather
 import PyBounds.Bounds.Attention.Gradient
 import PyBounds.Bounds.Attention.Kernels
+import PyBounds.Bounds.Attention.Lse
 import PyBounds.Bounds.Attention.Merges
 import PyBounds.Bounds.Attention.Quotient
 import PyBounds.Bounds.Attention.Recurrence
+import PyBounds.Bounds.Attention.Row
 import PyBounds.Bounds.Attention.Scaled
 import PyBounds.Bounds.Attention.Score
 import PyBounds.Bounds.Attention.Support

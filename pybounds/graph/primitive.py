@@ -110,8 +110,8 @@ class Primitive(Traits):
     """Whether `enclose` reads `step.context`."""
     result_of: Callable[[Description], Description] | None = None
     """If it is one of several results of a single pass: the node that stands for that pass."""
-    alias: str | None = None
-    """Another key of `steps=` that reaches it."""
+    aliases: tuple[str, ...] = ()
+    """Other keys of `steps=` that reach it."""
 
     answered: Callable[[Description, Description], Description] | None = None
     """If a kernel has a choice of results: the step that follows the given one, wherever that is valid."""
@@ -133,4 +133,4 @@ class Primitive(Traits):
     @property
     def step_names(self) -> tuple[str, ...]:
         """The keys of `steps=` that reach it, the most particular last."""
-        return (self.alias, self.name) if self.alias else (self.name,)
+        return (*self.aliases, self.name)

@@ -17,8 +17,25 @@ _CITED_AS = {
     "PyBounds.rms_norm_gradient_from_inputs": "PyBounds.rms_norm_gradient",
     "PyBounds.layer_norm_gradient_from_inputs": "PyBounds.layer_norm_gradient",
     "PyBounds.attention_from_inputs": "PyBounds.attention_online",
+    "PyBounds.attention_lse_from_inputs": "PyBounds.attention_online",
+    "PyBounds.attention_gradient_from_inputs": "PyBounds.attention_online",
+    "PyBounds.attention_value_gradient_from_inputs": "PyBounds.attention_online",
 }
 """An op's theorem from its inputs may be cited in place of the name that the op gives."""
+
+_STEPS = {
+    "PyBounds.attention_gradient_from_inputs": [
+        *("dot_any_order", "sum_any_order", "add_error", "subtract_error", "multiply_error"),
+        *("abs_error", "where_error", "tanh_error", "cast_error"),
+    ],
+    "PyBounds.attention_value_gradient_from_inputs": [
+        "dot_any_order",
+        "sum_any_order",
+        "where_error",
+        "cast_error",
+    ],
+}
+"""Beside each of these, a registration may cite the theorems of the steps that it covers."""
 
 
 def needed(setup: Setup) -> list[str]:
@@ -69,6 +86,7 @@ def check_citations(entry: Registration) -> None:
     if stray:
         with contextlib.suppress(Refusal):
             supporting = [name for each in (setup, *entry.cited_with) for name in dry_run(each)]
+            supporting += [f"PyBounds.{step}" for name in set(supporting) for step in _STEPS.get(name, ())]
             stray = [name for name in stray if name not in supporting]
     missing = [name for name in right if name not in cited]
     if wrong := stray or (missing and [name for name in cited if name not in right]):

@@ -15,7 +15,7 @@ from pybounds.graph.evaluator import Evaluation
 from pybounds.ops.regrouping.polynomials import regrouped
 from pybounds.ops.selection.spec import either
 from tests.meanings.recording import Use, recorded
-from tests.ops.table import MATRIX, ROWS, gradient_of
+from tests.ops.table import MATRIX, ROWS
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,12 @@ def _smaller(name, inputs):
     return [(3, MATRIX[1]) if each == MATRIX else each for each in inputs] if usual else inputs
 
 
+def _gradients(spec):
+    return lambda *arrays: pb.concatenate([x.reshape(-1) for x in pb.vjp(spec)(*arrays)])
+
+
 _HEAD = [(3, 2), (4, 2), (4, 2)]
+_GROUP = [(2, 2, 2), (1, 3, 2), (1, 3, 2)]
 _FLOAT64 = ("float64", "blurred", "blurred and positive", "coarse")
 _BY_NORMS = {"rules.sums.rough._LARGE_ON_HOST": 0, "rules.sums.rough._LEAST_SIDE": 0}
 _SEQUENTIAL = {"order": "sequential"}
@@ -262,9 +267,17 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
         lambda q, k, v, mask: pb.attention(q, k, v, mask=mask, softcap=2.0), [*_HEAD, _masked(3, 4)]
     ),
     "attention_lse": Case(lambda *qkv: pb.attention(*qkv, causal=True, return_lse=True)[1], _HEAD),
-    **dict.fromkeys(
-        ["attention_correction", "attention_probabilities"],
-        Case(gradient_of(lambda *qkv: pb.attention(*qkv, causal=True)), [*_HEAD, (3, 2)]),
+    "attention_correction": Case(ROWS["attention_correction"].spec, [*_HEAD, (3, 2)], settings=("gpu",)),
+    "attention_probabilities": Case(ROWS["attention_probabilities"].spec, _HEAD, settings=("gpu",)),
+    "attention_gradient": Case(
+        _gradients(lambda *qkv: pb.attention(*qkv, causal=True)),
+        [*_GROUP, (2, 2, 2)],
+        settings=("blurred", "gpu"),
+    ),
+    "attention_gradient, of the log-sum-exp with a cap and a bias": Case(
+        _gradients(lambda q, k, v, mask: pb.attention(q, k, v, mask=mask, softcap=2.0, return_lse=True)[1]),
+        [*_GROUP, _masked(2, 3), (2, 2)],
+        settings=("blurred",),
     ),
 }
 """Each name starts with the op whose steps are watched. These replace or add to the table's rows."""

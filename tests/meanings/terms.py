@@ -139,6 +139,7 @@ _CORE = {
     "List.length": len,
     "List.range": lambda n: tuple(range(n)),
     "List.map": lambda f: lambda xs: tuple(map(f, xs)),
+    "List.flatten": lambda xs: tuple(y for x in xs for y in x),
     "List.flatMap": lambda f: lambda xs: tuple(y for x in xs for y in f(x)),
     "List.filter": lambda p: lambda xs: tuple(filter(p, xs)),
     "List.any": lambda xs: lambda p: any(map(p, xs)),

@@ -1,13 +1,13 @@
 """One row for each primitive. The tests in test_primitives.py read it, and fail if a row is missing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import mpmath
 import numpy as np
 
 import pybounds as pb
-from pybounds.graph.description import describe
+from pybounds.graph.description import describe, node
 from pybounds.ops.regrouping.polynomials import regrouped
 from pybounds.ops.selection.spec import either
 from pybounds.ops.structure.spec import detach
@@ -73,7 +73,21 @@ def attention(q, k, v, **options):
 
 def attention_gradients(q, k, v, grad):
     p, shares = softmax(scores(q, k)), grad @ v.repeat(2, 0).mT
-    return p * (shares - (p * shares).sum(-1, keepdims=True)) @ k.repeat(2, 0) / 2, (p.mT @ grad).sum(0)[None]
+    ds = p * (shares - (p * shares).sum(-1, keepdims=True)) / 2
+    return ds @ k.repeat(2, 0), (ds.mT @ q).sum(0), (p.mT @ grad).sum(0)
+
+
+def attention_probabilities(q, k, v):
+    """Only case files hold this step, and the next."""
+    lse = attention(q, k, v, return_lse=True)[1]
+    return node(
+        "attention_probabilities", [q, k, replace(lse, params={**lse.params, "saved": True})], **lse.params
+    )
+
+
+def attention_correction(q, k, v, grad):
+    net = (attention_probabilities(q, k, v) * abs(pb.matmul(grad, describe(v).mT))).sum(-1)
+    return node("attention_correction", [q, k, v, grad, net], **attention(q, k, v).params, saved=None)
 
 
 def normalised(x, centred):
@@ -330,14 +344,20 @@ ROWS = {
     "attention_lse": Row(
         lambda *qkv: attention(*qkv, return_lse=True)[1], lambda q, k, v: logsumexp(scores(q, k)), HEADS
     ),
-    "attention_correction": Row(
-        gradient_of(attention), lambda *arrays: attention_gradients(*arrays)[0], [*HEADS, (2, 5, 3)], BACKWARD
-    ),
-    "attention_probabilities": Row(
-        gradient_of(attention, 2),
-        lambda *arrays: attention_gradients(*arrays)[1],
+    "attention_gradient": Row(
+        lambda *arrays: pb.concatenate([x.reshape(-1) for x in pb.vjp(attention)(*arrays)]),
+        lambda *arrays: np.concatenate([x.ravel() for x in attention_gradients(*arrays)]),
         [*HEADS, (2, 5, 3)],
         BACKWARD,
+    ),
+    "attention_correction": Row(
+        attention_correction,
+        lambda q, k, v, grad: (softmax(scores(q, k)) @ v.repeat(2, 0) * grad).sum(-1),
+        [*HEADS, (2, 5, 3)],
+        BACKWARD,
+    ),
+    "attention_probabilities": Row(
+        attention_probabilities, lambda q, k, v: softmax(scores(q, k)), HEADS, BACKWARD
     ),
     "rope": Row(lambda *arrays: pb.rope(*arrays, pairing="half"), rope, [(5, 6), (5, 3), (5, 3)], degree=1),
     "dequantize": Row(

@@ -1,5 +1,8 @@
 """Attention's enclosures against mpmath: the exact result, and a recurrence that rounds to do harm."""
 
+from functools import reduce
+from operator import mul
+
 import mpmath
 import numpy as np
 from hypothesis import given, settings
@@ -109,3 +112,56 @@ def test_the_rounding_of_the_probabilities_is_nearly_attained():
     held = round_to(weights, get_format("float16"), "nearest") @ signs / weights.sum()
     value, budget = enclose(pb.attention(q, k, v, mask=mask))
     assert 0.75 < abs(held - value.item()) / budget.item() <= 1
+
+
+def backward(arrays, upstream, options, acc, narrow, *, from_output):
+    """dQ, dK, dV and the mask's gradient, as one list, from the output and log-sum-exp of `recurrence`."""
+    (q,), k, v, mask, (grad,), (lse_grad,) = (
+        np.vectorize(mpf, otypes=[object])(x.astype(float)) for x in (*arrays, *upstream)
+    )
+    *out, lse = recurrence(arrays, options, [list(range(len(k)))], acc, narrow)
+    scale, cap = acc(mpf(options["scale"])), options["softcap"]
+
+    def dot(a, b):
+        return reduce(lambda total, term: acc(total + acc(term)), map(mul, a, b), 0)
+
+    scores, slopes = [acc(dot(q, key) * scale) for key in k], [1] * len(k)
+    if cap:
+        levels = [acc(mpmath.tanh(acc(s / cap))) for s in scores]
+        scores, slopes = [acc(cap * t) for t in levels], [acc(1 - acc(t * t)) for t in levels]
+    p = [narrow(acc(mpmath.exp(acc(acc(s + m) - lse)))) for s, m in zip(scores, mask, strict=True)]
+    dp = [dot(grad, row) for row in v]
+    correction = acc((dot(grad, map(narrow, out)) if from_output else dot(p, dp)) - lse_grad)
+    ds = [acc(weight * acc(each - correction)) for weight, each in zip(p, dp, strict=True)]
+    sloped = [narrow(acc(x)) for x in map(mul, ds, slopes)]
+    dq = [acc(dot(sloped, column) * scale) for column in k.T]
+    dk = [acc(acc(x * each) * scale) for x in sloped for each in q]
+    return [*dq, *dk, *(acc(weight * each) for weight in p for each in grad), *map(narrow, ds)]
+
+
+@settings(max_examples=8, derandomize=True, deadline=None)
+@given(rows(), st.sampled_from(["exact", "nearest", "up", "down"]), st.booleans(), st.booleans())
+def test_gradients_with_any_roundings_are_enclosed(row, direction, from_output, through_lse):
+    arrays, options, rng = row
+    dtype = arrays[0].dtype.name
+    upstream = [
+        (rng.normal(size=(1, COLUMNS)) / 64).astype(dtype),
+        (rng.normal(size=1) * through_lse).astype(dtype),
+    ]
+    spec = pb.vjp(
+        lambda q, k, v, mask: pb.attention(q, k, v, mask=mask, return_lse=True, **options), outputs=2
+    )
+    described = spec(*arrays, upstream[0], upstream[1] if through_lse else None)
+    fixed = {"nearest": mpmath.nint, "up": mpmath.ceil, "down": mpmath.floor}.get(direction)
+    acc, narrow = (
+        rounding(each, lambda: fixed) for each in ("float64" if dtype == "float64" else "float32", dtype)
+    )
+    declared = {"rounding": "nearest" if direction == "nearest" else "any"} if fixed else {"acc": "float64"}
+    enclosures = [np.reshape(enclose(each, **declared), (2, -1)) for each in described]
+    values, budgets = np.concatenate(enclosures, axis=1)
+    assert np.isfinite(budgets).all()
+    with mpmath.workprec(200):
+        roundings = (acc, narrow) if fixed else (mpf, mpf)
+        results = backward(arrays, upstream, options, *roundings, from_output=from_output)
+        for result, value, budget in zip(results, values, budgets, strict=True):
+            assert abs(result - mpf(value)) <= budget

@@ -48,6 +48,9 @@ def test_a_cited_theorem_names_its_hypotheses(theorem):
         ("rms_norm_gradient", "RmsNormBackward"),
         ("layer_norm_gradient", "LayerNormBackward"),
         ("attention", "Attention"),
+        ("attention_lse", "AttentionLse"),
+        ("attention_gradient", "AttentionGradient"),
+        ("attention_value_gradient", "AttentionValueGradient"),
     ],
 )
 def test_an_op_has_one_model_with_a_witness(theorem, model):

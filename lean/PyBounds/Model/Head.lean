@@ -1,7 +1,7 @@
 import PyBounds.Model.Attention
 import PyBounds.Model.Merged
 import PyBounds.Model.Score
-/-! What a kernel may compute for one element of attention, from the query, the keys, the mask and the values.
+/-! What a kernel may compute for one element of attention or for a row's log-sum-exp, from the query, the keys, the mask and the values.
 
 `keys` are those that the query sees: a boolean mask, a causal edge or a window leaves the others out. -/
 namespace PyBounds
@@ -70,5 +70,20 @@ its running maximum can be, and how much each merge weighs. -/
     (∀ k ∈ keys, S.Gives A.lag scale cap (logSumExp keys score) dims held k (computed k)) ∧
     Attends A keys computed held.value divided ∧
     (total = 1 ∨ M.allowed ∧ Merged M.cost M.slack M.floor (softmax keys score) keys total) ∧ y = divided * total
+
+/-- Such a kernel may deliver `y` for the row's log-sum-exp, in one pass over the keys. `log_relative` and `log_absolute` are the
+accuracy of its logarithm. -/
+@[model] def UnmergedLse (S : ScoreKernel) (A : AttentionKernel) (log_relative log_absolute scale cap : Real) (keys : List ι)
+    (dims : List δ) (score : ι → Real) (held : AttentionInputs ι δ) (y : Real) : Prop :=
+  ∃ (computed weight rounded : ι → Real) (shift total : Real),
+    (∀ k ∈ keys, S.Gives A.lag scale cap (logSumExp keys score) dims held k (computed k)) ∧
+    A.Weighs keys computed shift weight rounded ∧ A.Totals keys weight rounded total ∧
+    AddsLog S.u S.innerU S.absolute log_relative log_absolute shift total y
+
+/-- The same, after any merges of splits. The log-sum-exp is then too small by as much as the weights are too great. -/
+@[model] def AttentionLse (S : ScoreKernel) (A : AttentionKernel) (M : Merging) (log_relative log_absolute scale cap : Real)
+    (keys : List ι) (dims : List δ) (score : ι → Real) (held : AttentionInputs ι δ) (y : Real) : Prop :=
+  ∃ unmerged total, UnmergedLse S A log_relative log_absolute scale cap keys dims score held unmerged ∧
+    (total = 1 ∨ M.allowed ∧ Merged M.cost M.slack M.floor (softmax keys score) keys total) ∧ y = unmerged - log total
 
 end PyBounds

@@ -9,12 +9,21 @@ from pybounds.graph.description import Description
 from pybounds.graph.passes import stored_dtype
 from pybounds.graph.primitive import Primitive, Remedy
 from pybounds.graph.registry import register
-from pybounds.ops.attention.backward import enclose_correction, enclose_probabilities, probability_tile
+from pybounds.ops.attention.backward import enclose_gradient
 from pybounds.ops.attention.flow import ATTENDING, SCORING
 from pybounds.ops.attention.forward import THEOREM, enclose_lse, enclose_output, row_tile
 from pybounds.ops.attention.gradient import lse_gradient, output_gradient
-from pybounds.ops.attention.probes import attention_probes, lse_probes, valid_mask
-from pybounds.ops.attention.spec import attention_shape, forward_pass, probabilities_shape, row_shape
+from pybounds.ops.attention.probes import attention_probes, gradient_probes, lse_probes, valid_mask
+from pybounds.ops.attention.spec import (
+    attention_shape,
+    backward_pass,
+    forward_pass,
+    gradient_shape,
+    probabilities_shape,
+    row_shape,
+)
+from pybounds.ops.attention.stepwise import enclose_correction, enclose_probabilities, probability_tile
+from pybounds.ops.attention.terms import gradient_tile
 
 _KEY_BLOCK = 512
 
@@ -38,9 +47,17 @@ class _Correction(_Params):
     saved: str | None
 
 
-def _stored_gradients(probabilities: Description) -> Iterator[Remedy]:
+class _Gradient(_Params):
+    wrt: Literal["q", "k", "v", "mask"]
+    upstream: Literal["out", "lse"]
+    """The result whose gradient is the last operand."""
+    saved: str | None
+    """The narrow format in which the forward pass may have saved its output."""
+
+
+def _stored_gradients(step: Description) -> Iterator[Remedy]:
     """For a backward kernel that adds into its 16-bit outputs."""
-    q, k = probabilities.inputs[:2]
+    q, k = step.inputs[:2]
     queries, group = q.shape[-2], math.prod(q.shape[:-2]) // max(1, math.prod(k.shape[:-2]))
     # The blocks of PyTorch 2.13's CPU kernel.
     block = 32 if queries < 192 else 64 if queries < 768 else 256
@@ -85,10 +102,23 @@ register(
         shape=row_shape,
         enclose=enclose_lse,
         result_of=forward_pass,
-        alias="attention",
+        aliases=("attention",),
         gradient=lse_gradient,
         probes=lse_probes,
         domain=valid_mask,
+    ),
+    _attention(
+        "attention_gradient",
+        operands=range(4, 6),
+        params=_Gradient,
+        shape=gradient_shape,
+        enclose=enclose_gradient,
+        tile=gradient_tile,
+        result_of=backward_pass,
+        aliases=("matmul", "attention"),
+        probes=gradient_probes,
+        domain=valid_mask,
+        remedies=_stored_gradients,
     ),
     _attention(
         "attention_correction",

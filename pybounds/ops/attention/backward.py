@@ -1,120 +1,164 @@
-"""Encloses the two steps that only attention's backward pass has. The rest of it is ordinary ops."""
+"""Encloses attention's gradients. See Bounds/Attention/Backward/Whole.lean."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from pybounds.arithmetic.formats import Rounder
-from pybounds.arithmetic.outward import upper_sum
-from pybounds.arrays.convert import Array, Values
-from pybounds.graph import tiles
-from pybounds.graph.description import Description
+from pybounds.arrays.convert import Array
+from pybounds.arrays.dtypes import is_float
 from pybounds.graph.enclosure import Enclosure
+from pybounds.graph.passes import stored_dtype
 from pybounds.graph.step import Step
-from pybounds.graph.tiles import Shape, Tile
+from pybounds.graph.tiles import Tile
 from pybounds.ops.attention.constants import constants
-from pybounds.ops.attention.forward import TILE_ELEMENTS, output
-from pybounds.ops.attention.rows import Rows
-from pybounds.ops.attention.scores import K, Q, Scores, V, read, sizes
-from pybounds.rules.specials import unknown
-from pybounds.rules.summation import Summation, upper
+from pybounds.ops.attention.rows import Rows, on_both_machines, refined
+from pybounds.ops.attention.scores import Facts
+from pybounds.ops.attention.terms import group_size, measure
+from pybounds.rules.specials import may_overflow, unknown
+from pybounds.rules.summation import Summation, most, upper
 
-_GRAD, _NET = -2, -1
-
-
-def probability_tile(node: Description) -> Shape:
-    rows, keys = (max(1, min(size, 512)) for size in node.shape[-2:])
-    width = max(node.inputs[Q].shape[-1], rows, keys)
-    heads = max(1, TILE_ELEMENTS // (max(rows, keys) * width))
-    return (*tiles.tile_shape(node.shape[:-2], elements=heads), rows, keys)
+_MEANS = {name: name for name in ("net", "correction_size", "out_size", "reach")} | {
+    "magnitude": "row_magnitude"
+}
+"""The sum that gives each of these variables."""
 
 
-def enclose_probabilities(step: Step, tile: Tile) -> Enclosure:
-    """Its inputs are those of `attention`, with the log-sum-exp in place of the values."""
-    xp, heads, rows, keys = step.xp, tile[:-2], tile[-2], tile[-1]
-    q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[K].shape[-1])))
-    block = Scores(step, read(step, Q, q, constants(step).products), heads, rows, keys).block(rows, keys)
-    saved = step.input(V, tile[:-1]).map(lambda x: x[..., None], xp)
-    live = xp.isfinite(saved.value)
-    lse = xp.where(live, saved.value, 0.0)
-    value = xp.exp(block.scores - lse)
-    kernel, checker = (
-        Rows(step, constants(step, each), block.facts, lse) for each in (step.kernel, step.checker)
-    )
-    # The saved budget covers the reference's own log-sum-exp, so both are measured from `lse` as it is.
-    own = checker.probability_error(2 * value, 0)
-    budget = step.total(kernel.probability_error(value + own, saved.budget), own)
-    if block.seen is not None:
-        budget = xp.where(block.seen, step.array(budget), 0.0)
-    # A row that is empty or not finite may spoil even the keys that it does not see.
-    spoilt = ~live | (step.array(saved.budget) == math.inf)
-    if step.params["masked_row"] == "zero":
-        spoilt = spoilt & ~((saved.value == -math.inf) & (step.array(saved.budget) == 0))
-    return unknown(step, Enclosure(value, budget), spoilt, 0.0)
+def enclose_gradient(step: Step, tile: Tile) -> Enclosure:
+    xp, wrt = step.xp, step.params["wrt"]
+    facts, sums = measure(step, tile)
+    spoilt = facts["bad_scores"] + facts["bad_grad" if wrt == "v" else "bad_values"] > 0
+    if not sums:
+        return unknown(step, Enclosure(step.array(0.0)), spoilt)
+
+    gain = step.params["scale"] if wrt in ("q", "k") else 1
+    kernel, checker = (_Theorem(rows, facts, sums) for rows in on_both_machines(step, facts, facts["lse"]))
+    measures, reference_error = _upper_bounds(checker, facts, sums, gain)
+    budget = step.total(kernel.bound(gain=gain, **measures), reference_error)
+    if step.typical:
+        budget = xp.minimum(budget, _typical_error(step, facts, sums, gain=gain, **measures))
+
+    value = sums["value"] * gain
+    spoilt = spoilt | ~xp.isfinite(value)
+    if wrt != "v":
+        spoilt = spoilt | ~_rows_fit(kernel, facts)
+    found, overflow = unknown(step, Enclosure(value, budget), spoilt, 0.0), ~_sums_fit(kernel, sums, gain)
+    # A directed rounding overflows to a finite number.
+    return (unknown if constants(step).sums.acc.directed else may_overflow)(step, found, overflow)
 
 
-def enclose_correction(step: Step, tile: Tile) -> Enclosure:
-    """`Σ grad * out` along each row, with `out` saved in the format `saved`.
+class _Theorem:
+    """The theorem for one gradient, with every variable but the sums over its terms."""
 
-    Its inputs are those of `attention`, then the upstream gradient, then each row's `Σ p |grad · v|`.
+    def __init__(self, rows: Rows, facts: Facts, sums: Facts) -> None:
+        self.rows, self.step = rows, rows.step
+        step, kernel, wrt = rows.step, rows.kernel, rows.step.params["wrt"]
+        self.name = "value_gradient_from_inputs" if wrt == "v" else "gradient_from_inputs"
+        q, k, v = step.node.inputs[:3]
+        heads = group_size(step.node) if wrt in ("k", "v") else 1
+        # Each head's share of dK or dV may be stored in the inputs' format before the sum over its group.
+        self.saved = self._rounders(step.params["saved"])
+        self.shares = self._rounders(stored_dtype(v)) if heads > 1 else []
+        factors = upper(step, sums["factor_sum"], q.shape[-2] * heads + k.shape[-2])
+        self.variables: dict[str, Any] = {
+            # As a number it would fold the whole formula in exact rationals, which takes a second.
+            "top_size": step.array(rows.variables["top_size"]) + step.xp.zeros_like(facts["lse"][..., :1, :]),
+            "width": v.shape[-1],
+            "heads": heads,
+            "step_eta": max(rounder.eta for rounder in [kernel.sums.acc, *self._rounders(None)]),
+            "factor_sum": step.xp.where(sums["factor_sum"] > 0, factors, 0.0),
+            "greatest_reach": facts["reach"],
+            **{name: facts[name] for name in ("greatest_spread", "value_sum", "grad_sum")},
+        }
+        for name, rounders in (("saved", self.saved), ("share", self.shares)):
+            self.variables[f"{name}_u"] = max((rounder.u for rounder in rounders), default=0)
+            self.variables[f"{name}_eta"] = max((rounder.eta for rounder in rounders), default=0)
+        for name, summation, terms in (
+            ("column", kernel.sums, v.shape[-1]),
+            ("row", replace(kernel.sums, unit=None), rows.facts["keys"] + v.shape[-1]),
+            ("term", kernel.sums, most(sums["pairs"]) if kernel.machine.is_checker else sums["pairs"]),
+            ("head", Summation(kernel.sums.acc), heads),
+        ):
+            relative, absolute = summation.unchecked_error(step, terms)
+            self.variables |= {f"{name}_relative": relative, f"{name}_absolute": absolute}
+
+    def bound(self, **variables: Any) -> Array:
+        return self.rows.bound(self.name, **self.variables | variables)
+
+    def _rounders(self, dtype: str | None) -> list[Rounder]:
+        """To `dtype`, and to the format of inner values."""
+        kernel = self.rows.kernel
+        stored = [kernel.machine.rounder(dtype)] if dtype and is_float(dtype) else []
+        return [*stored, kernel.inner] if kernel.inner else stored
+
+
+def _upper_bounds(checker: _Theorem, facts: Facts, sums: Facts, gain: float) -> tuple[Facts, Array]:
+    """At least the exact sums, and the reference's error.
+
+    The checker computes each sum as it does a gradient, with other signs, so the theorem bounds its error.
     """
-    xp, columns, kernel = step.xp, step.node.inputs[V].shape[-1], constants(step)
-    out, rows, each = output(step, tile[:-1], tile[-1])
-    grad = read(step, _GRAD, step.input(_GRAD, (*tile, slice(0, columns))), kernel.sums)
-    held, weights = out.without_overflow(xp).magnitude.upper, sizes(grad, xp)
+    step, xp, factor_sum = checker.step, checker.step.xp, checker.variables["factor_sum"]
 
-    def weighted(x: Values, by: Array = weights) -> Array:
-        return upper(step, xp.sum(by * x, axis=-1, keepdims=True), columns)
+    def of_weights(most: Array, factor_sum: Array = factor_sum) -> Array:
+        sizes = {"weight": most, "size": most, "input_error": 0, "factor_sum": factor_sum}
+        return checker.rows.bound("value_gradient_from_inputs", **checker.variables | sizes)
 
-    value = xp.sum(grad.value * out.value, axis=-1, keepdims=True)
-    magnitude, grad_sum = weighted(held), weighted(1.0)
-    carried: Values = 0.0
-    if rows is not None:
-        relative, absolute = Summation.of(step.checker).unchecked_error(step, columns + 1)
-        value_error = step.rule("PyBounds.dot_input_error").bound(
-            from_a=0 if grad.finite.exact else weighted(held, grad.error(xp)),
-            from_b=weighted(each["value_error"]),
-            bias_error=0,
-            reference_error=_sum_error(step, 0, step.checker.acc, magnitude, grad_sum, relative, absolute),
-        )
-        net = step.input(_NET, tile)
-        carried = rows.correction_error(
-            net=upper_sum(net.value, net.budget)[..., None],
-            magnitude=weighted(each["magnitude"]),
-            size=abs(value),
-            value_sum=weighted(each["value_sum"]),
-            grad_sum=grad_sum,
-            value_error=value_error,
-        )
-        carried = xp.where(each["keys"] > 0, step.array(carried), 0.0)
+    def of_scores(reach: Array, weight: Array, factor_sum: Array = factor_sum, gain: float = 1) -> Array:
+        both = reach + reach  # It holds `|dP|` and `|D|`.
+        sizes = dict.fromkeys(_MEANS, reach) | {"spread": both, "size": both, "input_error": 0}
+        return checker.bound(gain=step.array(gain) + zero, weight=weight, factor_sum=factor_sum, **sizes)
 
-    # With `intermediates`, each product and their sum may be rounded too.
-    passes = step.proofs.count("correctionPasses") if kernel.inner else 0
-    summation = Summation(kernel.sums.acc, partials=kernel.inner, passes=passes)
-    formats = [*summation.rounders, *([step.rounder(step.params["saved"])] if step.params["saved"] else [])]
-    saved = replace(formats[0], u=max(r.u for r in formats), eta=max(r.eta for r in formats))
-    budget = _sum_error(step, carried, saved, magnitude, grad_sum, *summation.unchecked_error(step, columns))
-    known = xp.all(held < min(r.format.max_finite for r in formats), axis=-1, keepdims=True)
-    known = known & (magnitude + budget < summation.max_finite)
-    if grad.special:
-        known = known & xp.all(abs(grad.held.value) + grad.held.budget < math.inf, axis=-1, keepdims=True)
-    return unknown(step, Enclosure(value, budget), ~known, 0.0).map(lambda x: x[..., 0], xp)
+    def greatest(x: Array) -> Array:
+        return xp.max(x, axis=-1, keepdims=True)
+
+    # One bound for a whole row usually serves.
+    most = greatest(factor_sum)
+    own, zero = of_weights(most, most), xp.zeros_like(most)
+    if step.params["wrt"] == "v":
+        own = reference_error = refined(step, own, sums["weight"], of_weights)
+        found = {"weight": sums["weight"] + own}
+    else:
+        weight = sums["weight"] + own
+        heaviest = greatest(weight)
+        coarse = partial(of_scores, facts["reach"] * heaviest, heaviest, most)
+        own = refined(step, first := coarse(), sums["reach"], lambda reach: of_scores(reach, weight))
+        found = {name: sums[given] + own for name, given in _MEANS.items()}
+        found |= {"weight": weight, "spread": sums["spread"] + own}
+        reference_error = coarse(gain) if own is first else of_scores(found["reach"], weight, gain=gain)
+    moved = sums["input_error"] + own if "input_error" in sums else 0
+    return found | {"size": sums["size"] + own + moved, "input_error": moved}, reference_error
 
 
-def _sum_error(
-    step: Step,
-    carried: Values,
-    saved: Rounder,
-    magnitude: Array,
-    grad_sum: Array,
-    relative: Array,
-    absolute: Array,
-) -> Array:
-    return step.rule("PyBounds.attention_correction_sum").bound(
-        carried=carried,
-        u=saved.u,
-        eta=saved.eta,
-        magnitude=magnitude,
-        grad_sum=grad_sum,
-        sum_relative=relative,
-        sum_absolute=absolute,
+def _fits(step: Step, size: Array, rounders: Iterable[Rounder]) -> Array:
+    limit = min((rounder.format.max_finite for rounder in rounders), default=math.inf)
+    return size < limit / step.proofs.formula("PyBounds.withHeadroom").bound(size=1)
+
+
+def _rows_fit(theorem: _Theorem, facts: Facts) -> Array:
+    """Where neither the forward pass nor `dP - D` can overflow."""
+    step, kernel = theorem.step, theorem.rows.kernel
+    peak = theorem.rows.peak(step.xp.maximum(facts["greatest_column"], facts["keys"]))
+    return (
+        (peak <= kernel.sums.max_finite)
+        & _fits(step, facts["greatest_out"], theorem.saved)
+        & _fits(step, facts["reach"], kernel.sums.rounders)
+        & _fits(step, facts["greatest_spread"], filter(None, [kernel.inner]))
     )
+
+
+def _sums_fit(theorem: _Theorem, sums: Facts, gain: float) -> Array:
+    """Where neither `dS` nor a sum over the terms can overflow, before or after the gain."""
+    step, kernel, gain = theorem.step, theorem.rows.kernel, max(1.0, abs(gain))
+    fit = _fits(step, gain * sums.get("spread", sums["weight"]), kernel.sums.rounders)
+    fit = fit & _fits(step, gain * sums["size"], filter(None, [*theorem.shares, kernel.inner]))
+    return fit & _fits(step, gain * sums["largest"], kernel.probabilities) if "largest" in sums else fit
+
+
+def _typical_error(step: Step, facts: Facts, sums: Facts, **variables: Any) -> Array:
+    """Rescalings add up as a random walk. The terms' errors then cancel about as much as the terms do."""
+    xp, size, spread = step.xp, sums["size"], sums.get("spread", sums["weight"])
+    shorter = Rows(step, constants(step), facts | {"keys": xp.ceil(xp.sqrt(facts["keys"]))}, facts["lse"])
+    left = (size + xp.mean(size, axis=-1, keepdims=True)) / spread + sums["pairs"] ** -0.5
+    return _Theorem(shorter, facts, sums).bound(**variables) * xp.where(left < 1, left, 1.0)

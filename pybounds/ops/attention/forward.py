@@ -1,7 +1,6 @@
 """Encloses attention's output and its log-sum-exp."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from pybounds.arrays.convert import Array, Values
@@ -11,7 +10,7 @@ from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Shape, Tile
 from pybounds.ops.attention.constants import constants
-from pybounds.ops.attention.rows import Rows, above
+from pybounds.ops.attention.rows import Rows, above, on_both_machines, refined
 from pybounds.ops.attention.scan import KEYS, scan
 from pybounds.ops.attention.scores import Facts, K
 from pybounds.ops.attention.specials import hidden_hazards, output_specials, row_specials
@@ -20,7 +19,6 @@ from pybounds.rules.summation import most, upper
 THEOREM = "PyBounds.attention_online"
 
 TILE_ELEMENTS, _KEY_ELEMENTS, _SCORE_ELEMENTS = 2**16, 2**21, 2**21
-_REFINEMENTS, _SLIGHT = 3, 1 / 16
 
 
 def row_tile(node: Description) -> Shape:
@@ -37,12 +35,7 @@ def row_tile(node: Description) -> Shape:
 def _rows(step: Step, facts: Facts) -> tuple[Array, Rows, Rows]:
     """The log-sum-exp, and the rows as the kernel and as the reference compute them."""
     lse = facts["top"] + step.xp.log(facts["total"])
-    known = step.xp.where(facts["keys"] > 0, lse, 0.0)
-    return (
-        lse,
-        Rows(step, constants(step), facts, known),
-        Rows(step, constants(step, step.checker), facts, known),
-    )
+    return lse, *on_both_machines(step, facts, step.xp.where(facts["keys"] > 0, lse, 0.0))
 
 
 def enclose_output(step: Step, tile: Tile) -> Enclosure:
@@ -63,13 +56,13 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
     magnitude, size = facts["size"] / total, abs(value)
     greatest = above(float(xp.max(value_sum)), 1)
 
-    coarse = _reference_error(checker, greatest, greatest)
-    own = _refined(step, coarse, magnitude, lambda bound: _reference_error(checker, bound, value_sum))
+    coarse = checker.mean_error(greatest, greatest)
+    own = refined(step, coarse, magnitude, lambda bound: checker.mean_error(bound, value_sum))
     sizes = {"magnitude": magnitude + own, "size": size + own, "value_sum": value_sum}
     carried, rest = facts["error"] / total + own if "error" in facts else 0, _rest(step, checker, total)
     lead = 0 if isinstance(rest, int) else (facts["lead"] / total - own).clip(0, None)
     measures: dict[str, Any] = sizes | {"lead": lead, "rest": rest, "value_error": carried}
-    budget = step.total(kernel.output_error(**measures), own)
+    budget = step.total(kernel.bound("from_inputs", **measures), own)
     if step.typical:
         budget = xp.minimum(budget, _typical_error(step, facts, **measures))
 
@@ -98,36 +91,22 @@ def _typical_error(step: Step, facts: Facts, **sizes: Array) -> Array:
     _, shorter, _ = _rows(step, facts | {"keys": xp.ceil(xp.sqrt(keys))})
     summed = constants(step).sums.unchecked_error(step, keys, most(keys))[0] * magnitude / 2
     left = (size + xp.mean(size, axis=-1, keepdims=True)) / magnitude + 1 / facts["total"] + keys**-0.5
-    return (shorter.output_error(**sizes) + summed) * xp.where(left < 1, left, 1.0)
-
-
-def _reference_error(checker: Rows, magnitude: Values, value_sum: Values) -> Array:
-    """That of the reference, in the mean of any column of at most this magnitude."""
-    return checker.output_error(
-        magnitude=magnitude, size=magnitude, lead=0, rest=1, value_sum=value_sum, value_error=0
-    )
+    return (shorter.bound("from_inputs", **sizes) + summed) * xp.where(left < 1, left, 1.0)
 
 
 def _rest(step: Step, checker: Rows, total: Array) -> Values:
     """At least the probability of all but the heaviest key. It is of use only where that key has half."""
-    return 1 - 1 / total + _reference_error(checker, 1, 1) if step.xp.any(total < 2) else 1
-
-
-def _refined(step: Step, error: Array, magnitude: Array, error_at: Callable[[Array], Array]) -> Array:
-    """Each bound on the reference's error gives a better one on the magnitude. One is usually enough."""
-    for _ in range(_REFINEMENTS):
-        if not step.xp.any(magnitude < error * (_SLIGHT / float(constants(step).sums.acc.u))):
-            break
-        error = step.xp.minimum(step.array(error), step.array(error_at(magnitude + error)))
-    return error
+    return 1 - 1 / total + checker.mean_error(1, 1) if step.xp.any(total < 2) else 1
 
 
 def enclose_lse(step: Step, tile: Tile) -> Enclosure:
     heads, rows = tile[:-1], tile[-1]
     facts = scan(step, heads, rows)
     lse, kernel, checker = _rows(step, facts)
-    rest = None if step.params.get("saved") else _rest(step, checker, facts["total"].clip(1, None))
-    budget = step.total(kernel.lse_error(rest), checker.lse_error())
+    merges: dict[str, Any] = {"splits": 0, "rest": 1}
+    if not step.params.get("saved"):
+        merges = {"rest": _rest(step, checker, facts["total"].clip(1, None))}
+    budget = step.total(kernel.bound("lse_from_inputs", **merges), checker.bound("lse_from_inputs", rest=1))
     found = Enclosure(lse, budget, hidden_hazards(step, heads, rows, values=False))
     empty = None if step.params["masked_row"] == "any" else -math.inf
     return row_specials(step, found, facts, empty).map(lambda x: x[..., 0], step.xp)

@@ -116,6 +116,41 @@ def lse_probes(site: Site) -> Iterator[Probe]:
         yield Probe("lse", "a log-sum-exp in base two, or without its shift", layout.rivals(24), "normal")
 
 
+def gradient_probes(site: Site) -> Iterator[Probe]:
+    """dV shows where the weight went. dQ and dK vanish where one key has it all, so they need rivals."""
+    layout, wrt, upstream = _Layout(site), site.node.params["wrt"], len(site.node.inputs) - 1
+    if not layout.keys:
+        return
+    if wrt == "v":
+        yield from _edges(layout)
+        yield from _masks(layout)
+    elif wrt == "q":
+        shape = site.shape(upstream)
+        one_term = layout.rng.integers(0, shape[-1], (*shape[:-1], 1)) == np.arange(shape[-1])
+        values = layout.rivals(24) | {upstream: full_precision(layout.rng, shape) * one_term}
+        yield Probe("rivals", "a wrong scale or log-sum-exp, or operands cut to fewer bits", values, "normal")
+    elif wrt == "k":
+        yield from _queries(layout, upstream)
+
+
+def _queries(layout: _Layout, upstream: int) -> Iterator[Probe]:
+    """Every key has the same weight, and few queries reach each dimension of dK and each column of dV."""
+    rng, queries, shape = layout.rng, layout.q[-2], layout.site.shape(upstream)
+    width = max(1, min(layout.width, layout.v[-1]))
+    rounds = min(_MOST_ROUNDS, math.ceil(queries / (width * _VALUES_PER_COLUMN)))
+    slots = np.arange(queries)[:, None] % (width * max(1, rounds))
+
+    def sparse(number: int, whole: tuple[int, ...]) -> Array:
+        chosen = (slots // width == number) & (slots % width == np.arange(whole[-1]))
+        return chosen * abs(full_precision(rng, whole))
+
+    for number in range(rounds):
+        values = {Q: sparse(number, layout.q), K: np.zeros(layout.k), V: full_precision(rng, layout.v)}
+        values |= {} if shape == layout.rows else {upstream: sparse(number, shape)}
+        name = f"sparse-queries-{number + 1}" if rounds > 1 else "sparse-queries"
+        yield Probe(name, "a query that is lost or counted twice", values, "normal", core=not number)
+
+
 def _edges(layout: _Layout) -> Iterator[Probe]:
     first, last, params = layout.first, layout.last, layout.params
     edges = {

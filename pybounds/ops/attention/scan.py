@@ -1,20 +1,33 @@
 """The float64 reference: attention's own recurrence, over blocks that fit a cache."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pybounds.arrays.convert import Array
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile, extent, overlap, within
 from pybounds.ops.attention.constants import constants
-from pybounds.ops.attention.scores import Block, Facts, Q, Scores, V, band, for_heads, pieces, read, unbounded
+from pybounds.ops.attention.scores import (
+    Block,
+    Facts,
+    Q,
+    Scores,
+    V,
+    band,
+    for_heads,
+    pieces,
+    read,
+    sizes,
+    unbounded,
+)
+from pybounds.rules.sums.operand import Operand
 
 KEYS = 4096
 """The most keys that are held at once."""
 _BLOCK_ELEMENTS, _DEVICE_BLOCK_ELEMENTS, _LEAST_ROWS = 2**17, 2**23, 64
 
-_WEIGHTED = ("total", "value", "size", "error", "rising", "falling")
+_WEIGHTED = ("total", "value", "size", "error", "rising", "falling", "net")
 _COUNTED = ("keys", "value_sum")
 
 
@@ -25,30 +38,61 @@ def scan(step: Step, heads: Tile, rows: slice) -> Facts:
     weights go over `v` for `value`, `|v|` for `size` and v's budget for `error`; `lead` is
     the least `|v|` of the top key, and `value_sum` at least `Σ|v|`.
     """
-
-    def ignores_underflow(facts: Facts) -> bool:
-        return not facts.keys() & {"input_error", "error", "mask_error"}
-
-    return dict(step.jointly((*heads, rows), lambda: _scan(step, heads, rows), ignores_underflow))
+    return dict(step.jointly((*heads, rows), lambda: scan_keys(step, heads, rows), ignores_underflow))
 
 
-def _scan(step: Step, heads: Tile, rows: slice) -> Facts:
-    xp, width = step.xp, step.node.inputs[Q].shape[-1]
-    queries = read(step, Q, step.input(Q, (*heads, rows, slice(0, width))), constants(step).products)
+def ignores_underflow(facts: Facts) -> bool:
+    return not facts.keys() & {"input_error", "error", "mask_error", "moved"}
+
+
+def read_queries(step: Step, heads: Tile, rows: slice) -> Operand:
+    width = step.node.inputs[Q].shape[-1]
+    return read(step, Q, step.input(Q, (*heads, rows, slice(0, width))), constants(step).products)
+
+
+def strips(step: Step, whole: slice, across: Tile) -> Iterator[slice]:
+    """Pieces of the rows, or of the keys, each of which makes a block with the extents `across`."""
     elements = _BLOCK_ELEMENTS if step.device is None else _DEVICE_BLOCK_ELEMENTS
+    return pieces(whole, max(_LEAST_ROWS, elements // max(1, math.prod(extent(across)))))
+
+
+def scan_keys(step: Step, heads: Tile, rows: slice, grad: Operand | None = None) -> Facts:
+    """`scan`, for one step. With the output's gradient, there are these facts of `dP = grad · v` too.
+
+    `net` is the weights' sum over `|dP|`, and `peak` the greatest `|dP|`. At least the greatest
+    `|grad| · |v|` is `reach`, and at least the most that the inputs' errors change `dP` is `moved`.
+    """
+    xp, queries = step.xp, read_queries(step, heads, rows)
     facts = _nothing(step, heads, rows)
     for number, keys in enumerate(pieces(band(step, rows), KEYS)):
         scores = Scores(step, queries, heads, rows, keys)
         columns = _Columns(step, heads, keys)
         parts = []
-        for some in pieces(rows, max(_LEAST_ROWS, elements // math.prod(extent((*heads, keys))))):
+        for some in strips(step, rows, (*heads, keys)):
             (shown,) = overlap((band(step, some),), (keys,))
             part = _nothing(step, heads, some)
             if shown.start < shown.stop:
-                part |= _weigh(scores.block(some, shown), columns, within((shown,), (keys,))[0], xp)
+                block, (r, c) = scores.block(some, shown), within((some, shown), (rows, keys))
+                part |= _weigh(block, columns, c, xp)
+                if grad:
+                    dp = grad.value[..., r, :] @ columns.operand.value[..., c, :].mT
+                    xp.abs(dp, out=dp)
+                    part["net"] = xp.linalg.vecdot(block.scores, dp)[..., None]
+                    part["peak"] = xp.max(dp, axis=-1, keepdims=True)
             parts.append(part)
-        facts = _merged(facts, _stacked(parts, xp), xp) if number else _stacked(parts, xp)
+        found = _stacked(parts, xp) | (_reaches(grad, columns.operand, xp) if grad else {})
+        facts = _merged(facts, found, xp) if number else found
     return facts
+
+
+def _reaches(grad: Operand, v: Operand, xp: Any) -> Facts:
+    def largest(x: Array) -> Array:
+        return xp.max(x, axis=-2, keepdims=True).mT
+
+    own, values = sizes(grad, xp), largest(sizes(v, xp))
+    if grad.finite.exact and v.finite.exact:
+        return {"reach": own @ values}
+    return {"reach": own @ values, "moved": grad.error(xp) @ values + own @ largest(v.error(xp))}
 
 
 class _Columns:
@@ -56,7 +100,7 @@ class _Columns:
 
     def __init__(self, step: Step, heads: Tile, keys: slice) -> None:
         xp = step.xp
-        v = read(step, V, for_heads(step, V, heads, keys), constants(step).sums)
+        self.operand = v = read(step, V, for_heads(step, V, heads, keys), constants(step).sums)
         self.has_zeros, self.least = v.has_zeros, abs(v.value)
         self.weighted = {"value": v.value, "size": self.least}
         self.flags: Facts = {}
@@ -80,15 +124,14 @@ def _nothing(step: Step, heads: Tile, rows: slice) -> Facts:
 
 
 def _weigh(block: Block, columns: _Columns, keys: slice, xp: Any) -> Facts:
+    """The block's scores become its weights."""
     weights, seen = block.scores, block.seen
     first = xp.argmax(weights, axis=-1, keepdims=True)
     top = xp.take_along_axis(weights, first, axis=-1)
     weights -= xp.where(top > -math.inf, top, 0.0)
     xp.exp(weights, out=weights)
-    count = xp.full_like(top, weights.shape[-1])
-    if seen is not None:
-        count = xp.zeros_like(top) + xp.count_nonzero(seen, axis=-1, keepdims=True)
-    facts = block.facts | {"top": top, "total": xp.sum(weights, axis=-1, keepdims=True), "keys": count}
+    total = xp.sum(weights, axis=-1, keepdims=True)
+    facts = block.facts | {"top": top, "total": total, "keys": block.count(-1, xp)}
     sums, width = weights @ columns.joined[..., keys, :], columns.least.shape[-1]
     facts |= {name: sums[..., i * width : (i + 1) * width] for i, name in enumerate(columns.weighted)}
     facts["lead"] = _rows(columns.least[..., keys, :], first, xp)

@@ -10,7 +10,7 @@ from pybounds.arrays.convert import Array, Values
 from pybounds.graph.enclosure import Enclosure
 from pybounds.graph.passes import stored_dtype
 from pybounds.graph.step import Step
-from pybounds.graph.tiles import Tile, within
+from pybounds.graph.tiles import Tile, along, extent, replaced, within
 from pybounds.ops.attention.constants import constants
 from pybounds.rules.summation import Summation
 from pybounds.rules.sums.operand import Operand, read_factor
@@ -21,6 +21,7 @@ Q, K, V, MASK = range(4)
 Facts = dict[str, Values]
 """Arrays with one row for each query."""
 
+_WHOLE = (..., slice(None), slice(None))
 _NEGLIGIBLE = 2.0**-12
 """A score error below this is not worth another product to narrow it."""
 
@@ -43,6 +44,16 @@ def band(step: Step, rows: slice) -> slice:
     stop = max(0, min(keys, rows.stop + first))
     start = 0 if params["window"] is None else max(0, rows.start + first - params["window"] + 1)
     return slice(min(start, stop), stop)
+
+
+def queries_of(step: Step, keys: slice) -> slice:
+    """The rows to which `causal` and `window` show any of `keys`."""
+    params, (queries, length) = step.params, (x.shape[-2] for x in step.node.inputs[:2])
+    if not params["causal"]:
+        return slice(0, queries)
+    first = position(params, queries, length)
+    stop = queries if params["window"] is None else min(queries, keys.stop - 1 - first + params["window"])
+    return slice(max(0, min(keys.start - first, stop)), max(0, stop))
 
 
 def for_heads(step: Step, index: int, heads: Tile, keys: slice) -> Enclosure:
@@ -69,14 +80,31 @@ def unbounded(step: Step, x: Enclosure) -> Array:
     return step.xp.broadcast_to(step.array(x.budget) == math.inf, x.value.shape)
 
 
+def not_known(step: Step, x: Operand) -> Array:
+    """Where an operand is not finite, or has no bound."""
+    return ~step.xp.isfinite(x.held.value) | unbounded(step, x.held)
+
+
 @dataclass(frozen=True)
 class Block:
     scores: Array
     """`-inf` where a key is not seen. The caller may change it in place."""
     seen: Array | None
     """None if every key is."""
+    edge: tuple[Any, ...]
+    """Indexes a part of the block, outside which every key is seen."""
+    levels: Array | None
+    """The `tanh` of a soft cap."""
     facts: Facts
     """For each row, the greatest of each quantity over the keys that it sees."""
+
+    def count(self, axis: int, xp: Any) -> Array:
+        """How many keys each row sees, for an `axis` of -1, or how many rows see each key, for -2."""
+        found = xp.full_like(self.scores[along(axis, slice(1))], self.scores.shape[axis])
+        if self.seen is not None:
+            part = replaced(self.edge, axis, slice(None))
+            found[part] -= xp.count_nonzero(~self.seen[self.edge], axis=axis, keepdims=True)
+        return found
 
 
 class Scores:
@@ -87,12 +115,21 @@ class Scores:
         self.kernel = constants(step)
         self.q, self.k = queries, read(step, K, for_heads(step, K, heads, keys), self.kernel.products)
         self._scaled = queries.value * step.params["scale"]
-        self._q_sizes, self._k_sizes = sizes(self.q, self.xp), sizes(self.k, self.xp)
-        largest = self.xp.max(self._k_sizes, axis=-2, keepdims=True).mT
-        self._coarse = self._q_sizes @ largest
-        used = self.xp.astype(self._q_sizes > 0, self.xp.float64)
-        self._terms = self.xp.sum(used, axis=-1, keepdims=True)
-        self._operand_sum = self.xp.sum(self._q_sizes, axis=-1, keepdims=True) + used @ largest
+
+    @cached_property
+    def _sizes(self) -> tuple[Array, Array]:
+        return sizes(self.q, self.xp), sizes(self.k, self.xp)
+
+    @cached_property
+    def _coarse(self) -> Facts:
+        """From the largest `|k|` in each dimension."""
+        xp, (q, k) = self.xp, self._sizes
+        largest, used = xp.max(k, axis=-2, keepdims=True).mT, xp.astype(q > 0, xp.float64)
+        return {
+            "terms": xp.sum(used, axis=-1, keepdims=True),
+            "operand_sum": xp.sum(q, axis=-1, keepdims=True) + used @ largest,
+            "magnitude": q @ largest,
+        }
 
     @cached_property
     def _inexact(self) -> bool:
@@ -100,27 +137,36 @@ class Scores:
 
     @cached_property
     def _needs_magnitudes(self) -> bool:
-        """Whether the cheap bound on `Σ|q||k|`, from the largest `|k|` in each dimension, would cost much."""
+        """Whether the coarse bound on `Σ|q||k|` would cost much."""
         rounding = float(max(self.kernel.products.acc.u, self.kernel.products.cut))
-        cost = float(self.xp.max(self._coarse * self._terms)) * rounding * abs(self.step.params["scale"])
+        most = float(self.xp.max(self._coarse["magnitude"] * self._coarse["terms"]))
+        cost = most * rounding * abs(self.step.params["scale"])
         return self._inexact or bool(self.kernel.inner) or not cost < _NEGLIGIBLE
 
-    def block(self, rows: slice, keys: slice) -> Block:
+    def block(self, rows: slice, keys: slice, *, measured: bool = True) -> Block:
+        """Unless it is `measured`, its facts are not to be used."""
         xp, params = self.xp, self.step.params
         r, c = ((..., part, slice(None)) for part in within((rows, keys), (self.rows, self.keys)))
-        scores = self._scaled[r] @ self.k.value[c].mT
+        scores, levels = self._scaled[r] @ self.k.value[c].mT, None
         if cap := params["softcap"]:
-            scores = cap * xp.tanh(scores / cap)
-        facts = {"terms": self._terms[r], "operand_sum": self._operand_sum[r], "magnitude": self._coarse[r]}
-        seen = self._in_band(rows, keys)
+            scores = cap * (levels := xp.tanh(scores / cap))
+        facts: Facts = {}
+        seen, edge = self._in_band(rows, keys)
         if params["masked"]:
-            scores, seen = self._masked(scores, seen, rows, keys, facts)
+            (scores, seen), edge = self._masked(scores, seen, rows, keys, facts), _WHOLE
         if seen is not None:
-            scores[xp.broadcast_to(~seen, scores.shape)] = -math.inf
+            scores[edge] = xp.where(seen[edge], scores[edge], -math.inf)
+        if measured:
+            self._measure(facts, r, c, seen)
+        return Block(scores, seen, edge, levels, facts)
+
+    def _measure(self, facts: Facts, r: Any, c: Any, seen: Array | None) -> None:
+        xp, (q, k) = self.xp, self._sizes
+        facts |= {name: found[r] for name, found in self._coarse.items()}
         if self._needs_magnitudes:
-            facts["magnitude"] = self._greatest(self._q_sizes[r] @ self._k_sizes[c].mT, seen)
+            facts["magnitude"] = self._greatest(q[r] @ k[c].mT, seen)
         if self._inexact:
-            moved = self._errors[Q][r] @ self._k_sizes[c].mT + self._q_sizes[r] @ self._errors[K][c].mT
+            moved = self._errors[Q][r] @ k[c].mT + q[r] @ self._errors[K][c].mT
             facts["input_error"] = self._greatest(moved, seen)
         for operand, part, turned in ((self.q, r, False), (self.k, c, True)):
             if operand.special:
@@ -129,23 +175,31 @@ class Scores:
                 for name, found in (("nan", xp.isnan(value) & ~vague), ("unknown", xp.isinf(value) | vague)):
                     flags = xp.any(found, axis=-1, keepdims=True)
                     self._flag(facts, name, flags.mT if turned else flags, seen)
-        return Block(scores, seen, facts)
 
     @cached_property
     def _errors(self) -> tuple[Array, Array]:
         return self.q.error(self.xp), self.k.error(self.xp)
 
-    def _in_band(self, rows: slice, keys: slice) -> Array | None:
-        step, ends = self.step, (slice(rows.start, rows.start + 1), slice(rows.stop - 1, rows.stop))
-        if all((shown := band(step, end)).start <= keys.start and keys.stop <= shown.stop for end in ends):
-            return None
+    def _in_band(self, rows: slice, keys: slice) -> tuple[Array | None, tuple[Any, ...]]:
+        """Which keys `causal` and `window` show, and the part of the block in which they hide any."""
+        step, xp, window = self.step, self.xp, self.step.params["window"]
         first = position(step.params, *(x.shape[-2] for x in step.node.inputs[:2]))
-        own = self.xp.arange(rows.start + first, rows.stop + first, device=step.device)[:, None]
-        places = self.xp.arange(keys.start, keys.stop, device=step.device)
-        window = step.params["window"]
-        # A window may be too long for an integer array.
-        far = window is None or window > rows.stop + first
-        return places <= own if far else (places <= own) & (places > own - window)
+        late = step.params["causal"] and keys.stop - 1 > rows.start + first
+        early = window is not None and keys.start <= rows.stop - 1 + first - window
+        if not (late or early):
+            return None, _WHOLE
+        # Keys that come too late fill the upper right corner.
+        corner = (
+            slice(rows.start, min(rows.stop, keys.stop - 1 - first)),
+            slice(max(keys.start, rows.start + first + 1), keys.stop),
+        )
+        some, near = (rows, keys) if early else corner
+        own = xp.arange(some.start + first, some.stop + first, device=step.device)[:, None]
+        places = xp.arange(near.start, near.stop, device=step.device)
+        seen = xp.ones(extent((rows, keys)), dtype=xp.bool, device=step.device)
+        edge = (..., *within((some, near), (rows, keys)))
+        seen[edge] = (places <= own) & (places > own - window) if early else places <= own
+        return seen, edge
 
     def _masked(
         self, scores: Array, seen: Array | None, rows: slice, keys: slice, facts: Facts
@@ -174,7 +228,7 @@ class Scores:
 
     def _and(self, seen: Array | None, shown: Array, scores: Array) -> Array:
         both = shown if seen is None else seen & shown
-        return self.xp.broadcast_to(both, (*both.shape[:-1], scores.shape[-1]))
+        return self.xp.broadcast_to(both, (*both.shape[:-2], *scores.shape[-2:]))
 
     def _greatest(self, values: Array, seen: Array | None) -> Array:
         return self.xp.max(

@@ -68,7 +68,7 @@ def log_sum_exp(out: Description) -> Description:
 
 def forward_pass(step: Description) -> Description:
     """The `attention` node whose scan of the keys gives this step's result too."""
-    params = {name: value for name, value in step.params.items() if name != "saved"}
+    params = {name: value for name, value in step.params.items() if name not in ("saved", "wrt", "upstream")}
     return node("attention", step.inputs[: 3 + params["masked"]], **params)
 
 
@@ -88,6 +88,24 @@ def row_shape(step: Description) -> Shape:
     if [x.shape for x in step.inputs[len(out.inputs) :]] not in ([], [out.shape, out.shape[:-1]]):
         raise UsageError(f"{step.op}: its operands do not fit an output of shape {out.shape}.")
     return out.shape[:-1]
+
+
+def gradient_shape(step: Description) -> Shape:
+    """That of the operand, but with every batch, and for a mask every score, that it is broadcast to."""
+    out, (q, k, v, *_) = forward_pass(step), step.inputs
+    upstream = out.shape if step.params["upstream"] == "out" else out.shape[:-1]
+    if [x.shape for x in step.inputs[len(out.inputs) :]] != [upstream]:
+        raise UsageError(f"{step.op}: its last operand must be a gradient of shape {upstream}.")
+    if step.params["wrt"] == "v" and step.params["upstream"] == "lse":
+        raise UsageError(f"{step.op}: the log-sum-exp does not depend on v.")
+    shapes = {"q": q.shape, "mask": (*q.shape[:-1], k.shape[-2])}
+    shapes |= {name: (*q.shape[:-3], *x.shape[-3:]) for name, x in (("k", k), ("v", v))}
+    return shapes[step.params["wrt"]]
+
+
+def backward_pass(step: Description) -> Description:
+    """The gradient whose measures of each row serve this one too."""
+    return replace(step, params={**step.params, "wrt": "q"}, shape=step.inputs[0].shape)
 
 
 def probabilities_shape(step: Description) -> Shape:

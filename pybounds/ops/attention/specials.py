@@ -55,8 +55,8 @@ def hidden_hazards(step: Step, heads: Tile, rows: slice, *, values: bool) -> Arr
     q = step.input(Q, (*heads, rows, slice(0, step.node.inputs[Q].shape[-1])))
     score_limit = (abs(q.value) + q.budget) @ _largest(step, K, heads).mT
     limit = min(r.format.max_finite for r in (kernel.products.acc, kernel.inner) if r)
-    # Scores may be held in base two, and two of them subtracted.
-    hazards = ~(score_limit * max(1.0, abs(step.params["scale"])) < limit * math.log(2) / 2)
+    headroom = step.proofs.formula("PyBounds.scoreHeadroom").bound(scale=step.params["scale"], dot_size=1)
+    hazards = ~(score_limit < limit / headroom)
     if values and (step.params["causal"] or step.params["masked"]):
         hazards = hazards | ~xp.isfinite(_largest(step, V, heads))
     return hazards if xp.any(hazards) else None

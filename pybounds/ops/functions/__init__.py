@@ -87,7 +87,9 @@ register(
     library_function("sigmoid", activations.enclose_sigmoid, gradient.sigmoid_gradient, probes.EXP_LIMITS),
     library_function("silu", activations.enclose_silu, gradient.silu_gradient, probes.EXP_LIMITS),
     library_function("gelu", activations.enclose_gelu, gradient.gelu_gradient),
-    library_function("gelu_tanh", activations.enclose_gelu_tanh, gradient.gelu_tanh_gradient, alias="gelu"),
+    library_function(
+        "gelu_tanh", activations.enclose_gelu_tanh, gradient.gelu_tanh_gradient, aliases=("gelu",)
+    ),
     library_function(
         "softplus",
         activations.enclose_softplus,

@@ -13,7 +13,7 @@ private theorem sub_mul' (a b c : Real) : (a - b) * c = a * c - b * c := by grob
 private theorem gap_pos {a : Real} (h : a < 1) : 0 < 1 - a := by grind only
 private theorem lower {a b : Real} (h : |a - 1| ≤ b) : 1 - b ≤ a := by have := abs_le.1 h; grind only
 
-private theorem sumOver_comm (ks : List ι) (ds : List κ) (f : κ → ι → Real) :
+theorem sumOver_swap (ks : List ι) (ds : List κ) (f : κ → ι → Real) :
     (sumOver ds fun d => sumOver ks (f d)) = sumOver ks fun k => sumOver ds fun d => f d k := by
   induction ds with
   | nil => simp only [sumOver_nil, sumOver_const, Semiring.mul_zero]
@@ -122,7 +122,7 @@ private theorem column {factor weighted total shared own size off last absolute 
       grobner) hmagnitude hvalues hgrad ⟨a0, b0, c0⟩
   have sums : (sumOver ks fun k => |sumOver columns fun d => grad d * value d k|) ≤ value_sum := by
     refine le_trans (sumOver_le_sumOver fun k _ => abs_sumOver_le fun d _ => le_of_eq (abs_mul ..)) ?_
-    rw [← sumOver_comm]; simpa only [sumOver_mul_left] using hvalues
+    rw [← sumOver_swap]; simpa only [sumOver_mul_left] using hvalues
   have shared := weighted_error (fun k hk => (S.near near hk).1) E0 T0 hnet sums
   simp only [sub_mul', sumOver_sub] at shared
   have quotient := centred_quotient (bottom := factor * total) (y := exact) (floor := 1 - off)
@@ -133,7 +133,7 @@ private theorem column {factor weighted total shared own size off last absolute 
   refine le_trans (abs_sub_le ..) (OrderedAdd.add_le_add (le_trans (le_of_eq (congrArg abs ?_)) own)
     (le_trans quotient (le_of_eq (congrArg (· / _) (by grobner)))))
   simp only [← sumOver_mul_left, Field.div_eq_mul_inv]
-  rw [← sumOver_comm, ← sumOver_mul_right, ← sumOver_sub]
+  rw [← sumOver_swap, ← sumOver_mul_right, ← sumOver_sub]
   refine sumOver_congr fun d _ => ?_
   rw [sumOver_congr (g := fun k => grad d * (factor * rounded k * value d k)) fun _ _ => by grobner, sumOver_mul_left]
   generalize (factor * total)⁻¹ = i; grobner

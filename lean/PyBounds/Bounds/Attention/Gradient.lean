@@ -1,17 +1,11 @@
 import PyBounds.Bounds.Attention.Weights
 import PyBounds.Foundation.Real.Floor
 import PyBounds.Float.Round
-/-! The probabilities that a backward kernel recomputes from the saved log-sum-exp.
-
-The rest of attention's gradient is products and elementwise steps, which have their own rules. -/
+import PyBounds.Model.AttentionGradient
+/-! The probabilities that a backward kernel recomputes from the saved log-sum-exp. -/
 namespace PyBounds
 open Std
 variable {ι : Type}
-
-/-- `y` may stand for `exp (score - saved)`. A kernel that saved the shift and the total apart takes one
-more factor. -/
-@[model] def Recomputes (A : AttentionKernel) (score saved y : Real) : Prop :=
-  0 ≤ A.lag ∧ ∃ w, Weight A.exponential A.lag score 1 saved w ∧ Approximates A.polynomial 0 w y
 
 /-- A correctly rounded exponential of the rounded difference meets the model. -/
 @[witness Recomputes] theorem recomputes_rounded (r : Rounder) {score saved : Real} (below : score ≤ saved + 1) :

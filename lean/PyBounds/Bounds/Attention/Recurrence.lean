@@ -71,7 +71,7 @@ private theorem Flash.weights (h : Flash A score value keys m l o) (distinct : k
       simp only [if_pos hk]
       exact ⟨⟨e, .first (below k hk) gives, own⟩, .of_rounds (rounds k hk)⟩
 
-private theorem Flash.ends (h : Flash A score value keys m l o) (distinct : keys.Nodup) (lag : 0 ≤ A.lag)
+theorem Flash.ends (h : Flash A score value keys m l o) (distinct : keys.Nodup) (lag : 0 ≤ A.lag)
     (top : ∃ k ∈ keys, m ≤ score k) : ∃ weight rounded, A.Weighs keys score m weight rounded ∧
       A.Totals keys weight rounded l ∧ A.Ends keys weight rounded value o := by
   obtain ⟨weight, rounded, total, weighted, each⟩ := h.weights distinct
