@@ -24,6 +24,7 @@ import PyBounds.Bounds.Attention.Score
 import PyBounds.Bounds.Attention.Support
 import PyBounds.Bounds.Attention.Weights
 import PyBounds.Bounds.Attention.Whole
+import PyBounds.Bounds.Attention.Witnesses
 import PyBounds.Bounds.Chain
 import PyBounds.Bounds.Choice
 import PyBounds.Bounds.Convert

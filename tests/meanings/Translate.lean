@@ -96,7 +96,7 @@ def body? (name : Name) : MetaM (Option Expr) := do
 
 /-- Each way to read a hypothesis of `rule` as a meaning. `values` lists what its subject is compared with. -/
 def meanings (rule : Name) : TranslateM (Array Json) := do
-  forallTelescope (← zetaReduce (← getConstInfo rule).type) fun binders _ => do
+  forallTelescope (← ruleType rule) fun binders _ => do
     let mut found := #[]
     for binder in binders do
       let type ← inferType binder

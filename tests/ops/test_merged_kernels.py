@@ -45,6 +45,19 @@ def test_attention_that_merges_splits_in_turn_by_log_sum_exp_passes(top, split, 
         report.assert_pass()
 
 
+@pytest.mark.parametrize(
+    ("merge", "top", "split", "blamed"),
+    [(by_logaddexp, 1000, 1, False), (by_sigmoid, 1000, 16, False), (by_sigmoid, 65, 1, True)],
+)
+def test_only_a_merge_by_sigmoid_of_tiny_splits_is_blamed_where_the_values_cancel(merge, top, split, blamed):
+    """The running log-sum-exp rounds every light split away, and a sigmoid then overweighs the last key."""
+    q, v = np.ones((1, 1), F32), np.ones((1024, 1), F32)
+    k = np.full_like(v, top + np.log(np.spacing(F32(top)) * 0.45 / split))
+    k[0], k[-1], v[-1] = top, top, -1
+    report = pb.compare(ring(q, k, v, split, merge)[0], pb.attention(q, k, v), estimate=False)
+    assert (report.verdict == "mismatch") == blamed
+
+
 def test_merges_cost_little_where_one_key_has_all_the_weight():
     q, v = np.ones((1, 1), F32), np.ones((4096, 1), F32)
     k = np.full_like(v, 60)

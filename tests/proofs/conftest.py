@@ -16,12 +16,14 @@ BORROWED = (
     "Foundation/Growth.*",
     "Float/Format.*",
     "Model/Rounder.*",
+    "Model/Variables.*",
     "Lemmas/Rounder.*",
 )
 
 RULE = """\
 import PyBounds.Foundation.Growth
 import PyBounds.Lemmas.Rounder
+import PyBounds.Model.Variables
 namespace PyBounds
 variable {K : Type} [OField K] {r : Rounder} {x y u eta magnitude : K}
 

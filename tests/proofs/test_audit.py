@@ -59,6 +59,16 @@ def test_an_op_has_one_model_with_a_witness(theorem, model):
     assert proofs.models[f"PyBounds.{model}"]["witnesses"]
 
 
+def test_attentions_statement_is_short_and_whole_kernels_meet_its_model():
+    proofs = load()
+    theorem = proofs.theorem("PyBounds.attention_from_inputs")
+    assert len(theorem["statement"].splitlines()) < 25
+    meanings = {each["name"]: each["meaning"] for each in theorem["variables"]}
+    assert meanings["value_sum"].endswith("≤ value_sum")
+    kernels = {f"PyBounds.attention_{name}" for name in ("flash", "softmax_first", "ring")}
+    assert kernels <= set(proofs.models["PyBounds.Attention"]["witnesses"])
+
+
 @pytest.mark.usefixtures("registry")
 @pytest.mark.parametrize(
     ("spec", "shapes", "released", "from_inputs"),

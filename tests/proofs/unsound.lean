@@ -39,6 +39,16 @@ class Lucky : Prop where out : False
 -- refused: may be empty
 @[rule "EM-FLT"] theorem hidden_in_a_subtype (z : { z : K // |z - x| ≤ 0 }) : |z.1 - x| ≤ 0 := z.2
 
+structure Boast where
+  count : Nat
+  wish : False
+
+-- refused: nothing checks the hypothesis `False`
+@[rule "EM-FLT"] theorem hidden_among_variables (v : Variables Boast) : v.count ≤ 0 := v.wish.elim
+
+-- refused: must name a structure
+@[rule "EM-FLT"] theorem variables_of_no_structure (v : Variables Nat) : v ≤ v := Nat.le_refl _
+
 -- refused: may be empty
 @[rule "EM-FLT"] theorem hidden_in_an_empty_type (f : Nat → Empty) : |y - x| ≤ 0 := (f 0).elim
 

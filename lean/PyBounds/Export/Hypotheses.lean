@@ -1,4 +1,5 @@
 import PyBounds.Export.Quote
+import PyBounds.Export.Variables
 /-! Sorts a rule's hypotheses into models, meanings and side conditions, and refuses any other.
 
 A side condition is checked whenever the rule is used. A meaning is not: it tells the caller what to
@@ -19,7 +20,7 @@ private def fields? (e : Expr) : MetaM (Option (Array Expr)) := do
   let .const name levels := e.getAppFn | return none
   if !isStructure env name || modelAttribute.hasTag env name || name == ``Iff then return none
   forallTelescope (← inferType (mkAppN (.const (getStructureCtor env name).name levels) e.getAppArgs)) fun fields _ => do
-    let types ← fields.mapM fun field => do zetaReduce (← inferType field)
+    let types ← fields.mapM fun field => do inlined (← inferType field)
     if types.any fun type => fields.any (mentions type) then return none
     if types.any (·.getUsedConstants.any (modelAttribute.hasTag env)) then
       throwError "the structure `{name}` holds a model. Tag it @[model] too, or make that model a hypothesis of its own"

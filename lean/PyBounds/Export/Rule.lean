@@ -62,7 +62,7 @@ private def checkNames (variables : Array Variable) : MetaM Unit :=
 /-- Reads the theorem `name` as a rule, or fails with what its author must change. If `certified`, the
 kernel has accepted this rule's quotations before, and is spared the work. -/
 def readRule (name : Name) (certified := false) : QuoteM Rule := do
-  forallTelescope (← zetaReduce (← getConstInfo name).type) fun binders conclusion => do
+  forallTelescope (← ruleType name) fun binders conclusion => do
     let mut hypotheses := #[]
     let mut replayed := #[]
     for binder in binders do

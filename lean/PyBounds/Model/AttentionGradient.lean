@@ -115,11 +115,11 @@ def Step (x y : Real) : Prop := Approximates (scaling B.scores.u B.scores.innerU
 
 /-- The forward pass may save `y` for the log-sum-exp of the term's query. -/
 def Saves (y : Real) : Prop :=
-  UnmergedLse B.scores B.forward B.logRelative B.logAbsolute H.scale H.cap t.keys H.dims (H.score t) t.held.scoring y
+  UnmergedLse B.scores B.forward B.logRelative B.logAbsolute H.scale H.cap t.keys H.dims t.held.scoring y
 
 /-- Either pass may use `y` as the score of key `k`. -/
 def Scores (k : ι) (y : Real) : Prop :=
-  B.scores.Gives B.forward.lag H.scale H.cap (logSumExp t.keys (H.score t)) H.dims t.held.scoring k y
+  B.scores.Gives B.forward.lag H.scale H.cap t.keys H.dims t.held.scoring k y
 
 /-- `y` may stand for the probability of key `k`. One that is recomputed has `base = saved`. One that is kept from the forward pass has
 that pass's shift as its `base`, and was divided by the total, which is `exp (saved - base)`. -/

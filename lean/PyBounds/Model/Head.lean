@@ -1,5 +1,4 @@
 import PyBounds.Model.Attention
-import PyBounds.Model.Merged
 import PyBounds.Model.Score
 /-! What a kernel may compute for one element of attention or for a row's log-sum-exp, from the query, the keys, the mask and the values.
 
@@ -47,43 +46,40 @@ structure ScoreKernel where
   tanhSlope : Real
   tanhAbsolute : Real
 
-/-- The kernel may use `y` as the score of key `k`, in a row whose log-sum-exp is `top`. -/
-@[model] def ScoreKernel.Gives (S : ScoreKernel) (lag scale cap top : Real) (dims : List δ) (X : AttentionInputs ι δ) (k : ι)
-    (y : Real) : Prop :=
-  ∃ product capped, ScaledDot S.sum S.least S.u S.innerU S.absolute scale (X.live dims) X.query (X.key k) product ∧
+/-- The kernel may form `y` for the score of key `k`: a scaled product, perhaps a soft cap, and then the mask. -/
+def ScoreKernel.Forms (S : ScoreKernel) (scale cap : Real) (dims : List δ) (X : AttentionInputs ι δ) (k : ι) (y : Real) : Prop :=
+  ∃ product capped mask, ScaledDot S.sum S.least S.u S.innerU S.absolute scale (X.live dims) X.query (X.key k) product ∧
     (if cap ≤ 0 then capped = product
       else Softcaps S.u S.innerU S.absolute S.tanhRelative S.tanhSlope S.tanhAbsolute cap product capped) ∧
-    Biases S.u S.innerU S.absolute lag top capped (X.mask k) y
+    Approximates (scaling S.u 0) S.absolute (X.mask k) mask ∧ Approximates (scaling S.u S.innerU) S.absolute (capped + mask) y
 
-/-- Whether a kernel may merge splits by their log-sum-exps, and what each merge may cost. -/
-structure Merging where
-  allowed : Prop
-  cost : Real
-  slack : Real
-  floor : Real
+/-- `y` may act as the score of key `k`. The running maximum `base` is at most one of the row's scores, `peak`, and lags
+this one by at most `lag`. A fused multiply-add may subtract a rounded copy of it, which moves the score by that rounding. -/
+@[model] def ScoreKernel.Gives (S : ScoreKernel) (lag scale cap : Real) (keys : List ι) (dims : List δ) (X : AttentionInputs ι δ) (k : ι)
+    (y : Real) : Prop :=
+  ∃ formed j peak base copy, S.Forms scale cap dims X k formed ∧ j ∈ keys ∧ S.Forms scale cap dims X j peak ∧
+    formed ≤ base + lag ∧ base ≤ peak ∧ Approximates S.u S.absolute base copy ∧ y = formed + (base - copy)
 
-/-- A kernel that holds the inputs `held` may deliver `y` for attention with the exact scores `score`. Those only say how large
-its running maximum can be, and how much each merge weighs. -/
-@[model] def Attention (S : ScoreKernel) (A : AttentionKernel) (M : Merging) (scale cap : Real) (keys : List ι) (dims : List δ)
-    (score : ι → Real) (held : AttentionInputs ι δ) (y : Real) : Prop :=
-  ∃ (computed : ι → Real) (divided total : Real),
-    (∀ k ∈ keys, S.Gives A.lag scale cap (logSumExp keys score) dims held k (computed k)) ∧
-    Attends A keys computed held.value divided ∧
-    (total = 1 ∨ M.allowed ∧ Merged M.cost M.slack M.floor (softmax keys score) keys total) ∧ y = divided * total
+/-- A kernel that holds the inputs `held` may deliver `y` for an element of attention. If it merges splits by their log-sum-exps, no
+last division brings the `total` of its weights to one, and that may miss one by `merges`. -/
+@[model] def Attention (S : ScoreKernel) (A : AttentionKernel) (merges scale cap : Real) (keys : List ι) (dims : List δ)
+    (held : AttentionInputs ι δ) (y : Real) : Prop :=
+  ∃ (computed : ι → Real) (divided total : Real), (∀ k ∈ keys, S.Gives A.lag scale cap keys dims held k (computed k)) ∧
+    Attends A keys computed held.value divided ∧ |total - 1| ≤ merges ∧ y = divided * total
 
-/-- Such a kernel may deliver `y` for the row's log-sum-exp, in one pass over the keys. `log_relative` and `log_absolute` are the
+/-- A kernel may deliver `y` for the row's log-sum-exp, in one pass over the keys. `log_relative` and `log_absolute` are the
 accuracy of its logarithm. -/
 @[model] def UnmergedLse (S : ScoreKernel) (A : AttentionKernel) (log_relative log_absolute scale cap : Real) (keys : List ι)
-    (dims : List δ) (score : ι → Real) (held : AttentionInputs ι δ) (y : Real) : Prop :=
+    (dims : List δ) (held : AttentionInputs ι δ) (y : Real) : Prop :=
   ∃ (computed weight rounded : ι → Real) (shift total : Real),
-    (∀ k ∈ keys, S.Gives A.lag scale cap (logSumExp keys score) dims held k (computed k)) ∧
+    (∀ k ∈ keys, S.Gives A.lag scale cap keys dims held k (computed k)) ∧
     A.Weighs keys computed shift weight rounded ∧ A.Totals keys weight rounded total ∧
     AddsLog S.u S.innerU S.absolute log_relative log_absolute shift total y
 
 /-- The same, after any merges of splits. The log-sum-exp is then too small by as much as the weights are too great. -/
-@[model] def AttentionLse (S : ScoreKernel) (A : AttentionKernel) (M : Merging) (log_relative log_absolute scale cap : Real)
-    (keys : List ι) (dims : List δ) (score : ι → Real) (held : AttentionInputs ι δ) (y : Real) : Prop :=
-  ∃ unmerged total, UnmergedLse S A log_relative log_absolute scale cap keys dims score held unmerged ∧
-    (total = 1 ∨ M.allowed ∧ Merged M.cost M.slack M.floor (softmax keys score) keys total) ∧ y = unmerged - log total
+@[model] def AttentionLse (S : ScoreKernel) (A : AttentionKernel) (merges log_relative log_absolute scale cap : Real)
+    (keys : List ι) (dims : List δ) (held : AttentionInputs ι δ) (y : Real) : Prop :=
+  ∃ unmerged total, UnmergedLse S A log_relative log_absolute scale cap keys dims held unmerged ∧
+    |total - 1| ≤ merges ∧ y = unmerged - log total
 
 end PyBounds

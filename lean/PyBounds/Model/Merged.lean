@@ -7,7 +7,10 @@ Ring attention holds a normalised output and a log-sum-exp, and takes in each fu
     merged = logaddexp (lse, lse')      out = out * exp (lse - merged) + out' * exp (lse' - merged)
 
 The two factors should add up to one. They miss it, chiefly by the rounding of `merged`, and no division at the end
-makes up for that. So the result is that of a kernel which does divide, times the `total` of all the weights. -/
+makes up for that. So the result is that of a kernel which does divide, times the `total` of all the weights.
+
+The models `Attention` and `AttentionLse` take only the bound on that total which these formulas give. `attention_ring` proves it of
+correctly rounded merges, and `attention_merges` derives it from the cost of each merge. -/
 namespace PyBounds
 variable {K : Type} [OField K] {ι : Type}
 

@@ -29,7 +29,8 @@ the key and for their product. The product may be stored before it is scaled, as
     Approximates (compound (scaling u inner_u) inner_u) absolute (cap * t) y
 
 /-- `y` may act as the score `x + mask` in a row whose log-sum-exp is `top`. A fused multiply-add may
-subtract a rounded copy of the running maximum `base`, which moves the score by that rounding. -/
+subtract a rounded copy of the running maximum `base`, which moves the score by that rounding. The theorems from
+attention's inputs do not assume `base ≤ top + 1`: they prove it from `ScoreKernel.Gives`. -/
 @[model] def Biases (u inner_u absolute lag top x mask y : K) : Prop :=
   ∃ scaled sum base fused, Approximates (scaling u 0) absolute mask scaled ∧
     Approximates (scaling u inner_u) absolute (x + scaled) sum ∧ sum ≤ base + lag ∧ base ≤ top + 1 ∧

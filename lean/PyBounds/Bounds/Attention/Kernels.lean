@@ -1,6 +1,7 @@
 import PyBounds.Bounds.Accumulate.Block
 import PyBounds.Bounds.Attention.Recurrence
-/-! More arrangements of attention that really round, and meet its model: a lagging maximum, a matrix unit, and split keys. -/
+import PyBounds.Bounds.Attention.Score
+/-! Parts of attention that really round, and meet their models. `Witnesses.lean` has whole kernels. -/
 namespace PyBounds
 open Std Lean.Grind
 variable {ι : Type}
@@ -33,5 +34,13 @@ variable {ι : Type}
     Gathers { acc := r } 0 0 1 weight x (left.length + right.length + 1 + 1) 0 1 (left ++ right)
       (r.fl (loopDot r left weight x (1 * 0) + loopDot r right weight x (1 * 0))) :=
   .merge ((gathers_loop r weight x hl).fewer (by omega)) ((gathers_loop r weight x hr).fewer (by omega)) (by simp [hl]) (r.rounds_fl _)
+
+/-- A query that is scaled before its product with a key. -/
+@[witness ScaledDot] theorem scaledDot_prescaled (r : Rounder) (scale : Real) (dims : List ι) (q key : ι → Real) :
+    ScaledDot { acc := r } 0 r.u 0 r.η scale dims q key (loopDot r dims (fun d => r.fl (scale * q d)) key 0) := by
+  have ⟨relative, absolute, _⟩ := rounded_once r scale
+  have most : |(1 : Real)| ≤ greater 1 |scale| ∧ |scale| ≤ greater 1 |scale| := by grind only [greater, abs]
+  refine ⟨scale, 1, 1, fun d => r.fl (scale * q d), key, _, ?_, most.1, ?_, ?_, fun _ _ => ⟨rounded_once r _, ?_⟩, dot_loopDot r none .., ?_⟩
+  all_goals simp only [Semiring.one_mul, Semiring.mul_one, compound_zero, most, Approximates.refl relative absolute]
 
 end PyBounds

@@ -36,7 +36,7 @@ private theorem exists_unsurprising (score : ι → Real) {ks : List ι} (some :
 
 theorem UnmergedLse.error {S : ScoreKernel} {A : AttentionKernel} {R : RowRates} {ks : List ι} {dims : List δ}
     {exact held : AttentionInputs ι δ} {log_relative log_absolute scale cap log_keys y : Real}
-    (kernel : UnmergedLse S A log_relative log_absolute scale cap ks dims (exact.score dims scale cap) held y)
+    (kernel : UnmergedLse S A log_relative log_absolute scale cap ks dims held y)
     (W : KernelWithin A R) (row : RowWithin S A.lag scale cap ks dims exact held R) (hlog : log ks.length ≤ log_keys) :
     |y - logSumExp ks (exact.score dims scale cap)| ≤
       lseError S.u S.innerU S.absolute log_relative log_absolute A.lag log_keys R.topSize R.scoreError R.scoreSlope (R.denominator A) := by
@@ -63,7 +63,7 @@ theorem UnmergedLse.error {S : ScoreKernel} {A : AttentionKernel} {R : RowRates}
 merges, a total of rounded weights and matrix units. `rest` is the probability of all keys but `j`, which is best the heaviest. -/
 @[rule "EM-ATT", assumes "The hardware adds as its profile and the declared arithmetic say."
   "The kernel's exp gives exactly 1 at 0, and exactly 0 at -inf."
-  "Merging a light split by log-sum-exp errs by at most 64 times its share, and one rounding."]
+  "Merges by log-sum-exp err no more than is proved of correctly rounded ones, two splits at a time."]
 theorem attention_lse_from_inputs (before after : List ι) (j : ι) {dims : List δ} {exact held : AttentionInputs ι δ}
     {dots sum : Summation} {probabilities : Rounder} {keys terms passes binades splits directed : Nat}
     {u eta cut unit_floor partial_u partial_eta probability_u probability_eta dot_relative dot_absolute inner_u absolute least_operand
@@ -91,8 +91,7 @@ theorem attention_lse_from_inputs (before after : List ι) (j : ι) {dims : List
       { sum, exponential := { acc := sum.acc, relative := exp_relative, slope := exp_slope, absolute := exp_absolute },
         lag := lagOf binades, polynomial, probabilities, leastWeight := least_weight, leastValue := least_value,
         earlyRelative := 0, earlyAbsolute := 0, divideRelative := 0, divideAbsolute := 0 }
-      { allowed := 0 < splits, cost := merge_cost, slack := mergeSlack u merge_cost directed, floor := mergeFloor u }
-      log_relative log_absolute scale cap ks dims score held y →
+      merged log_relative log_absolute scale cap ks dims held y →
     AttentionUnits dots sum probabilities terms passes u eta cut unit_floor partial_u partial_eta probability_u probability_eta
       dot_relative dot_absolute →
     QueryRow ks dims exact held keys terms dot_size operand_sum dot_error mask_size mask_slope mask_error →
@@ -102,18 +101,17 @@ theorem attention_lse_from_inputs (before after : List ι) (j : ι) {dims : List
     |y - logSumExp ks score| ≤
       lseError u inner_u absolute log_relative log_absolute (lagOf binades) log_keys top_size score_error score_slope denominator +
         driftRelative merged := by
-  intro ks score _ _ _ _ _ _ _ _ _ ⟨unmerged, total, kernel, merges, result⟩ units row htop hrest htail hlog signs small hcost apart
+  intro ks score _ _ _ _ _ _ _ _ _ ⟨unmerged, total, kernel, merges, result⟩ units row htop _ htail hlog signs small _ apart
   have ⟨W, rows⟩ := row_rates (ι := ι) (δ := δ) (binades := binades) (keys := keys) (mask_size := mask_size)
     (S := ⟨dots, least_operand, u, inner_u, absolute, tanh_relative, tanh_slope, tanh_absolute⟩)
     (A := ⟨sum, ⟨sum.acc, exp_relative, exp_slope, exp_absolute⟩, lagOf binades, polynomial, probabilities, least_weight, least_value,
       0, 0, 0, 0⟩) units signs htail rfl rfl small
-  have off := merged_total before after j merges htop row.keys_le hrest signs.u_nonneg hcost
   have error := kernel.error W (rows row htop) hlog
   dsimp only [RowRates.denominator] at error
-  rw [result]; exact attention_merged_total off error apart
+  rw [result]; exact attention_merged_total merges error apart
 
 section Witness
-variable {acc narrow : Rounder} {scale start : Real} {dims : List δ} {score : ι → Real} {X : AttentionInputs ι δ}
+variable {acc narrow : Rounder} {scale start : Real} {dims : List δ} {X : AttentionInputs ι δ}
   {blocks : List (List ι × Real)}
 
 /-- A score of correctly rounded steps. -/
@@ -124,15 +122,14 @@ noncomputable def roundedScore (r : Rounder) (scale : Real) (dims : List δ) (X 
 noncomputable def ScoreKernel.rounded (r : Rounder) : ScoreKernel := ⟨{ acc := r }, 0, r.u, 0, r.η, 0, 0, 0⟩
 
 /-- FlashAttention's recurrence over `blocks`, each given with its greatest score, is run on such scores: no key is met twice, and the
-last maximum is one of the scores, none of which lies far above the exact log-sum-exp. -/
-structure RoundedRun (acc narrow : Rounder) (scale start : Real) (dims : List δ) (score : ι → Real) (X : AttentionInputs ι δ)
+last maximum is one of the scores. -/
+structure RoundedRun (acc narrow : Rounder) (scale start : Real) (dims : List δ) (X : AttentionInputs ι δ)
     (blocks : List (List ι × Real)) : Prop where
   keeps_one : acc.Keeps (1 : Real)
   valid : ∀ b ∈ blocks, b.1 ≠ [] ∧ ∀ k ∈ b.1, roundedScore acc scale dims X k ≤ b.2
   distinct : (blocks.reverse.flatMap Prod.fst).Nodup
   top : ∃ k ∈ blocks.reverse.flatMap Prod.fst,
     (flashRun acc narrow (roundedScore acc scale dims X) X.value start blocks).1 ≤ roundedScore acc scale dims X k
-  below : ∀ k ∈ blocks.reverse.flatMap Prod.fst, roundedScore acc scale dims X k ≤ logSumExp (blocks.reverse.flatMap Prod.fst) score + 1
 
 /-- The log-sum-exp of that run, with a rounded logarithm and a rounded addition. -/
 noncomputable def roundedLse (acc narrow : Rounder) (scale start : Real) (dims : List δ) (X : AttentionInputs ι δ)
@@ -141,18 +138,19 @@ noncomputable def roundedLse (acc narrow : Rounder) (scale start : Real) (dims :
   acc.fl (run.1 + acc.fl (log run.2.1))
 
 /-- It meets the model. -/
-@[witness UnmergedLse] theorem unmergedLse_run (run : RoundedRun acc narrow scale start dims score X blocks) :
-    UnmergedLse (.rounded acc) (.rounded acc narrow) acc.u acc.η scale 0 (blocks.reverse.flatMap Prod.fst) dims score X
+@[witness UnmergedLse] theorem unmergedLse_run (run : RoundedRun acc narrow scale start dims X blocks) :
+    UnmergedLse (.rounded acc) (.rounded acc narrow) acc.u acc.η scale 0 (blocks.reverse.flatMap Prod.fst) dims X
       (roundedLse acc narrow scale start dims X blocks) :=
   have ⟨_, _, weighs, totals, _⟩ :=
     (flash_run (narrow := narrow) (value := X.value) (start := start) run.keeps_one run.valid).ends run.distinct (le_refl _) run.top
-  ⟨_, _, _, _, _, fun k hk => score_rounded acc scale _ dims X k (run.below k hk), weighs, totals, addsLog_rounded ..⟩
+  ⟨_, _, _, _, _, fun _ => score_rounded acc scale dims X, weighs, totals, addsLog_rounded ..⟩
 
-/-- So it does whatever merges are allowed. `merged_by_rounded_logaddexp` gives those. -/
-@[witness AttentionLse] theorem attentionLse_run (M : Merging) (run : RoundedRun acc narrow scale start dims score X blocks) :
-    AttentionLse (.rounded acc) (.rounded acc narrow) M acc.u acc.η scale 0 (blocks.reverse.flatMap Prod.fst) dims score X
+/-- So it does whatever merges are allowed. -/
+@[witness AttentionLse] theorem attentionLse_run {merges : Real} (nonneg : 0 ≤ merges)
+    (run : RoundedRun acc narrow scale start dims X blocks) :
+    AttentionLse (.rounded acc) (.rounded acc narrow) merges acc.u acc.η scale 0 (blocks.reverse.flatMap Prod.fst) dims X
       (roundedLse acc narrow scale start dims X blocks) :=
-  ⟨_, 1, unmergedLse_run run, .inl rfl, by rw [log_one]; grobner⟩
+  ⟨_, 1, unmergedLse_run run, by rwa [AddCommGroup.sub_self, abs_zero], by rw [log_one]; grobner⟩
 
 end Witness
 end PyBounds

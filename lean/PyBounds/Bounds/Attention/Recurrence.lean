@@ -1,6 +1,4 @@
-import PyBounds.Bounds.Accumulate.Kernels
-import PyBounds.Bounds.Attention.Weights
-import PyBounds.Foundation.Real.Floor
+import PyBounds.Bounds.Attention.Tally
 /-! FlashAttention's recurrence, written out, meets the model that `attention_online` is about.
 
 For each block of keys, with `m` the running maximum, `l` the total and `o` the weighted sum:
@@ -27,69 +25,24 @@ inductive Flash (A : AttentionKernel) (score value : ι → Real) : List ι → 
 
 variable {A : AttentionKernel} {score value : ι → Real} {keys : List ι} {m l o : Real}
 
-/-- `y` stands for `Σ weightₖ xₖ`, whatever factor of at most one it is yet multiplied by. -/
-private def Carries (A : AttentionKernel) (keys : List ι) (weight x : ι → Real) (y : Real) : Prop :=
-  ∀ (cap carry : Real) (final : ι → Real), 1 ≤ cap → 0 ≤ carry → carry ≤ 1 → (∀ k ∈ keys, final k = carry * weight k) →
-    Gathers A.sum A.leastWeight A.leastValue cap final x (2 * keys.length) A.sum.passes carry keys y
-
-private theorem Carries.block {block : List ι} {weight next entry x : ι → Real} {α y y' : Real} (h : Carries A keys weight x y)
-    (some : block ≠ []) (low : 0 ≤ α) (high : α ≤ 1) (old : ∀ k ∈ keys, next k = α * weight k)
-    (new : ∀ k ∈ block, next k = entry k) (dot : Dot A.sum.bare A.leastWeight A.leastValue block entry x (α * y) y') :
-    Carries A (keys ++ block) next x y' := fun cap carry final hcap c0 c1 weights => by
-  have le : carry * α ≤ 1 := le_trans (mul_le_mul_left high c0) (by rwa [Semiring.mul_one])
-  refine .fewer (.block block entry (h cap _ final hcap (mul_nonneg c0 low) le fun k hk => ?_) low (le_trans le hcap)
-    (by simp [some]) (fun k hk => ?_) dot) (by have := List.length_pos_iff.2 some; rw [List.length_append]; omega)
-  · rw [weights k (by simp [hk]), old k hk, Semiring.mul_assoc]
-  · rw [weights k (by simp [hk]), new k hk]
-
-private theorem shrunk {ρ a α x y : Real} (h : Approximates ρ a x y) (low : 0 ≤ α) (high : α ≤ 1) :
-    Approximates ρ a (α * x) (α * y) := by
-  refine ⟨h.relative_nonneg, h.absolute_nonneg, ?_⟩
-  have := mul_le_mul_left h.error low; have := mul_le_mul_right high h.absolute_nonneg
-  rw [show α * y - α * x = α * (y - x) by grobner, abs_mul, abs_mul, abs_of_nonneg low]; grind only
-
-private theorem Flash.weights (h : Flash A score value keys m l o) (distinct : keys.Nodup) :
-    ∃ weight rounded : ι → Real, Carries A keys weight (fun _ => 1) l ∧ Carries A keys rounded value o ∧ ∀ k ∈ keys,
-      (∃ w, Weight A.exponential A.lag (score k) keys.length m w ∧ Approximates A.polynomial 0 w (weight k)) ∧
-        Approximates A.probabilities.u A.probabilities.η (weight k) (rounded k) := by
-  classical
+private theorem Flash.tally (h : Flash A score value keys m l o) (distinct : keys.Nodup) :
+    Tally A false score value (· = A.sum.passes) keys m l o := by
   induction h with
-  | start => exact ⟨fun _ => 0, fun _ => 0, fun _ _ _ _ _ _ _ => .empty, fun _ _ _ _ _ _ _ => .empty, nofun⟩
-  | @block keys m l o m' α l' o' block p r _ some rises below gives low high exps rounds total weighted ih =>
-    obtain ⟨before, -, apart⟩ := List.nodup_append.1 distinct
-    obtain ⟨weight, rounded, carriesL, carriesO, each⟩ := ih before
-    have old (k) (hk : k ∈ keys) : k ∉ block := fun hb => apart k hk k hb rfl
-    refine ⟨fun k => if k ∈ block then p k else α * weight k, fun k => if k ∈ block then r k else α * rounded k,
-      carriesL.block some low high (fun k hk => if_neg (old k hk)) (fun k hk => if_pos hk) total,
-      carriesO.block some low high (fun k hk => if_neg (old k hk)) (fun k hk => if_pos hk) weighted, fun k hk => ?_⟩
-    rcases List.mem_append.1 hk with hk | hk
-    · obtain ⟨⟨w, chain, own⟩, rounding⟩ := each k hk
-      simp only [if_neg (old k hk)]
-      exact ⟨⟨_, (chain.rescale rises gives).more (by have := List.length_pos_iff.2 some; rw [List.length_append]; omega),
-        CommSemiring.mul_comm α w ▸ shrunk own low high⟩, shrunk rounding low high⟩
-    · obtain ⟨e, gives, own⟩ := exps k hk
-      simp only [if_pos hk]
-      exact ⟨⟨e, .first (below k hk) gives, own⟩, .of_rounds (rounds k hk)⟩
+  | start => exact .start
+  | block _ _ _ _ some rises below gives low high exps rounds total weighted ih =>
+    exact (ih (List.nodup_append.1 distinct).1).block distinct some rises below ⟨gives, low, high⟩ exps rounds total weighted
 
 theorem Flash.ends (h : Flash A score value keys m l o) (distinct : keys.Nodup) (lag : 0 ≤ A.lag)
     (top : ∃ k ∈ keys, m ≤ score k) : ∃ weight rounded, A.Weighs keys score m weight rounded ∧
-      A.Totals keys weight rounded l ∧ A.Ends keys weight rounded value o := by
-  obtain ⟨weight, rounded, total, weighted, each⟩ := h.weights distinct
-  have cap : 1 ≤ AttentionKernel.cap keys weight := by clear each; grind only [AttentionKernel.cap, greater]
-  have ends {w x y} (h : Carries A keys w x y) : A.Ends keys weight w x y :=
-    ⟨keys, .refl _, (h _ 1 w cap (by grind only) (le_refl _) fun _ _ => (Semiring.one_mul _).symm).fewer (Nat.le_add_right ..)⟩
-  exact ⟨weight, rounded, ⟨lag, top, fun k hk => (each k hk).1, fun k hk => (each k hk).2.mono (le_refl _)
-    (by simpa only [Semiring.one_mul] using mul_le_mul_right cap (le_of_lt A.probabilities.η_pos))⟩,
-    .inl (ends total), ends weighted⟩
+      A.Totals keys weight rounded l ∧ A.Ends keys weight rounded value o :=
+  (h.tally distinct).ends lag top
 
 /-- The recurrence and a last division meet the model. The final maximum is one of the scores. -/
 @[fact "EM-ATT"] theorem Flash.attends {quotient y : Real} (h : Flash A score value keys m l o) (distinct : keys.Nodup)
     (top : ∃ k ∈ keys, m ≤ score k) (divides : Approximates A.divideRelative A.divideAbsolute (o / l) quotient)
     (zero : o = 0 → quotient = 0) (rounds : A.sum.acc.Rounds quotient y)
-    (constants : 0 ≤ A.lag ∧ 0 ≤ A.earlyRelative ∧ 0 ≤ A.earlyAbsolute) : Attends A keys score value y := by
-  obtain ⟨weight, rounded, weighs, totals, ends⟩ := h.ends distinct constants.1 top
-  exact ⟨m, weight, rounded, l, weighs, totals, rounded, o, quotient, fun _ _ => .refl constants.2.1
-    (mul_nonneg (by grind only [AttentionKernel.cap, greater]) constants.2.2) _, ends, divides, zero, rounds⟩
+    (constants : 0 ≤ A.lag ∧ 0 ≤ A.earlyRelative ∧ 0 ≤ A.earlyAbsolute) : Attends A keys score value y :=
+  (h.tally distinct).attends top divides zero rounds constants.1 constants.2.1 constants.2.2
 
 /-! The recurrence can be run: here with correctly rounded functions, in any formats. -/
 

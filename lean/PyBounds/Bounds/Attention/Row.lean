@@ -115,6 +115,7 @@ structure AttentionSigns (u inner_u exp_absolute least_operand least_weight leas
 /-- The errors of a row's weights are small enough for a bound. -/
 structure AttentionSmall (score_error score_slope drift denominator : Real) : Prop where
   score_error_nonneg : 0 ≤ score_error
+  score_error_small : score_error ≤ 1
   score_slope_nonneg : 0 ≤ score_slope
   score_slope_small : score_slope ≤ 1
   drift_small : drift ≤ 1 / 2
@@ -151,7 +152,7 @@ structure RowWithin (S : ScoreKernel) (lag scale cap : Real) (ks : List ι) (dim
   capped : ∀ k ∈ ks, ∀ {product y}, ScaledDot S.sum S.least S.u S.innerU S.absolute scale (held.live dims) held.query (held.key k) product →
     (if cap ≤ 0 then y = product else Softcaps S.u S.innerU S.absolute S.tanhRelative S.tanhSlope S.tanhAbsolute cap product y) →
     |y - softcap cap (scale * exact.dot dims k)| ≤ R.cappedError
-  near : ∀ k ∈ ks, ∀ {y}, S.Gives lag scale cap (logSumExp ks (exact.score dims scale cap)) dims held k y →
+  near : ∀ k ∈ ks, ∀ {y}, S.Gives lag scale cap ks dims held k y →
     |y - exact.score dims scale cap k| - R.scoreSlope * surprise ks (exact.score dims scale cap) k ≤ R.scoreError
 
 theorem softcap_size {cap x size : Real} (h : |x| ≤ size) : |softcap cap x| ≤ cappedSize cap size := by
@@ -182,6 +183,13 @@ of the exact product. -/
   have error := over (attention_product multiplies hterms hrelative habsolute hheld hsum hinput hleast divides.relative_nonneg)
   rw [show ∀ a b : Real, (a - b) / cap = a / cap - b / cap by intros; simp only [Field.div_eq_mul_inv]; grobner] at error
   exact le_trans (abs_le_add ..) (OrderedAdd.add_le_add size (divides.carry error size))
+
+private theorem peak_le {peak score top e u top_size lag absolute slope error : Real} (near : |peak - score| ≤ e)
+    (total : e + (u * (top_size + |top - score| + e + (lag + 1)) + absolute) - slope * |top - score| = error) (gap : 0 ≤ top - score)
+    (htop : 0 ≤ top_size) (hlag : 0 ≤ lag) (hu : 0 ≤ u) (ha : 0 ≤ absolute) (gentle : slope ≤ 1) (small : error ≤ 1) : peak ≤ top + 1 := by
+  rw [abs_of_nonneg gap] at total
+  have := abs_le.1 near; have := mul_le_mul_right gentle gap
+  have := mul_nonneg hu (b := top_size + (top - score) + e + (lag + 1)) (by grind_linarith); grind_linarith
 
 section Rates
 variable {S : ScoreKernel} {A : AttentionKernel} {keys terms passes binades : Nat}
@@ -227,36 +235,36 @@ theorem row_rates
     simp only [softcap, capped_error, cappedError]; split at caps
     next none => rw [if_pos none, if_pos none, caps]; exact first
     next some => rw [if_neg some, if_neg some]; exact attention_softcap caps first (scaled k hk) (Std.not_le.1 some)
-  refine ⟨row.keys_le, top, fun k hk => ?_, capped, fun k hk y ⟨_, _, multiplies, caps, biases⟩ => ?_⟩
+  refine ⟨row.keys_le, top, fun k hk => ?_, capped,
+    fun k hk y ⟨_, j, peak, base, _, ⟨_, _, _, multiplies, caps, converts, adds⟩, hj, other, low, high, copies, result⟩ => ?_⟩
   · exact (by intros; grind only [abs] : ∀ t c m T C M : Real, |t| ≤ T → |c| ≤ C → |m| ≤ M → t - (c + m) ≤ T + C + M) _ _ _ _ _ _
       top (softcap_size (scaled k hk)) (row.mask_size_le k hk)
+  have lag0 : 0 ≤ A.lag := hlag ▸ mul_nonneg (natCast_nonneg _) (by grind_linarith)
+  -- The running maximum is at most a computed score, whose error is small beside its surprise.
+  have below : peak ≤ logSumExp ks (exact.score dims scale cap) + 1 := by
+    obtain ⟨_, _, _, multiplies, caps, converts, adds⟩ := other
+    obtain ⟨e, near, total⟩ := masked_error A.lag converts adds (capped j hj multiplies caps) (softcap_size (scaled j hj))
+      (row.mask_error_le j hj) top signs.mask_slope_nonneg
+    have gap := surprise_nonneg (score := exact.score dims scale cap) hj
+    exact peak_le near total gap (le_trans (abs_nonneg _) top) lag0 signs.u_nonneg copies.absolute_nonneg small.score_slope_small
+      small.score_error_small
   rw [← abs_of_nonneg (surprise_nonneg hk)]
-  exact attention_bias biases (capped k hk multiplies caps) (softcap_size (scaled k hk)) (row.mask_error_le k hk) top
-    signs.mask_slope_nonneg (hlag ▸ mul_nonneg (natCast_nonneg _) (by clear capped scaled; grind only))
+  exact attention_bias ⟨_, _, _, _, converts, adds, low, le_trans high below, copies, result⟩ (capped k hk multiplies caps)
+    (softcap_size (scaled k hk)) (row.mask_error_le k hk) top signs.mask_slope_nonneg lag0
 
 end Rates
 
-/-- What merges do to the weights' total, if the kernel makes any. -/
-theorem merged_total (before after : List ι) (j : ι) {score : ι → Real} {keys directed splits : Nat}
-    {u eta relative slope absolute log_relative log_absolute top_size rest total : Real} :
-    let ks := before ++ j :: after
-    let cost := mergeCost u (expConstant u eta relative slope absolute) (expSlope u slope) log_relative log_absolute top_size
-    total = 1 ∨ 0 < splits ∧ Merged cost (mergeSlack u cost directed) (mergeFloor u) (softmax ks score) ks total →
-    |logSumExp ks score| ≤ top_size → ks.length ≤ keys → 1 - softmax ks score j ≤ rest → 0 ≤ u → 0 ≤ cost →
-    |total - 1| ≤ mergedError u cost rest keys directed splits := by
-  intro ks cost merges htop hkeys hrest hu hcost
-  have hj : j ∈ ks := by simp [ks]
-  unfold mergedError; rcases merges with rfl | ⟨allowed, merged⟩
-  · split
-    · rw [show (1 : Real) - 1 = 0 by grobner, abs_zero]; exact le_refl _
-    · exact attention_merges before after j (sum_probabilities (score := score) hj ▸ Merged.split (List.ne_nil_of_mem hj))
-        htop hkeys hrest hu hcost
-  · rw [if_neg (Nat.not_le.2 allowed)]; exact attention_merges before after j merged htop hkeys hrest hu hcost
+/-- A kernel with no fused subtraction uses a score as it formed it. -/
+theorem ScoreKernel.Gives.of_forms {S : ScoreKernel} {lag scale cap y : Real} {ks : List ι} {dims : List δ} {X : AttentionInputs ι δ} {k : ι}
+    (hk : k ∈ ks) (forms : S.Forms scale cap dims X k y) (hlag : 0 ≤ lag) (hu : 0 ≤ S.u) (ha : 0 ≤ S.absolute) :
+    S.Gives lag scale cap ks dims X k y :=
+  ⟨y, k, y, y, y, forms, hk, forms, by grind_linarith, le_refl _, .refl hu ha _, by grobner⟩
 
 /-- A rounded product, scaled and then masked with rounding, meets the model of a score. -/
-@[witness ScoreKernel.Gives] theorem score_rounded (r : Rounder) (scale top : Real) (dims : List δ) (X : AttentionInputs ι δ) (k : ι) :
-    let score := r.fl (r.fl (scale * loopDot r (X.live dims) X.query (X.key k) 0) + r.fl (X.mask k))
-    score ≤ top + 1 → ScoreKernel.Gives ⟨{ acc := r }, 0, r.u, 0, r.η, 0, 0, 0⟩ 0 scale 0 top dims X k score :=
-  fun below => ⟨_, _, scaledDot_loop .., by rw [if_pos (le_refl _)], biases_rounded r _ _ _ below⟩
+@[witness ScoreKernel.Gives] theorem score_rounded (r : Rounder) (scale : Real) (dims : List δ) (X : AttentionInputs ι δ) {ks : List ι} {k : ι}
+    (hk : k ∈ ks) : ScoreKernel.Gives ⟨{ acc := r }, 0, r.u, 0, r.η, 0, 0, 0⟩ 0 scale 0 ks dims X k
+      (r.fl (r.fl (scale * loopDot r (X.live dims) X.query (X.key k) 0) + r.fl (X.mask k))) :=
+  .of_forms hk ⟨_, _, _, scaledDot_loop .., by rw [if_pos (le_refl _)], rounded_once r _, rounded_once r _⟩ (le_refl _) (le_of_lt r.u_pos)
+    (le_of_lt r.η_pos)
 
 end PyBounds

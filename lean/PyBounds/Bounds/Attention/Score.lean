@@ -118,6 +118,26 @@ private theorem padded_term {a b c q k ρ pad C : K} (hρ : 0 ≤ ρ) (hpad : 0 
 @[rule "EM-ATT"] theorem attention_bias_slope (u inner_u mask_slope : K) :
     biasSlope u inner_u mask_slope ≤ biasSlope u inner_u mask_slope := le_refl _
 
+/-- The error of a masked score, and that of a running maximum's rounding on top of it. -/
+theorem masked_error {u inner_u absolute top x x' mask mask' scaled sum size carried mask_slope mask_error top_size : K} (lag : K)
+    (first : Approximates (scaling u 0) absolute mask' scaled) (second : Approximates (scaling u inner_u) absolute (x' + scaled) sum)
+    (hcarried : |x' - x| ≤ carried) (hsize : |x| ≤ size) (hmask : |mask' - mask| - mask_slope * |mask| ≤ mask_error)
+    (htop : |top| ≤ top_size) (hslope : 0 ≤ mask_slope) :
+    ∃ e, |sum - (x + mask)| ≤ e ∧ e + (u * (top_size + |top - (x + mask)| + e + (lag + 1)) + absolute) -
+      biasSlope u inner_u mask_slope * |top - (x + mask)| =
+      biasSlope u inner_u mask_slope * top_size + (1 + u) * ((1 + scaling u inner_u) *
+        (carried + compound mask_slope (scaling u 0) * size + (1 + scaling u 0) * mask_error + absolute) + absolute) +
+        (u * (lag + 1) + absolute) := by
+  have whole : |x + mask| ≤ top_size + |top - (x + mask)| := by
+    have := abs_le_add (x + mask) top; rw [abs_sub_comm] at this; grind only
+  have small : |mask| ≤ top_size + |top - (x + mask)| + size := by
+    have := abs_le.1 whole; have := abs_le.1 hsize; rw [abs_le]; grind only
+  have := mul_le_mul_left small hslope
+  have one := first.carry (carried := mask_slope * (top_size + |top - (x + mask)| + size) + mask_error) (by grind only) small
+  have two := second.carry (x := x + mask) (le_trans (le_of_eq (congrArg abs (by grobner)))
+    (le_trans (abs_add ..) (OrderedAdd.add_le_add hcarried one))) whole
+  exact ⟨_, two, by simp only [afterApproximation, biasSlope, compound]; grobner⟩
+
 /-- A score `x` of at most `size` with its additive mask, in a row whose log-sum-exp is `top`. -/
 @[rule "EM-ATT"] theorem attention_bias
     {u inner_u absolute lag top x x' mask mask' computed size carried mask_slope mask_error top_size : K}
@@ -129,25 +149,14 @@ private theorem padded_term {a b c q k ρ pad C : K} (hρ : 0 ≤ ρ) (hpad : 0 
         (carried + compound mask_slope (scaling u 0) * size + (1 + scaling u 0) * mask_error + absolute) + absolute) +
         (u * (lag + 1) + absolute) := by
   obtain ⟨scaled, sum, base, fused, first, second, low, high, third, rfl⟩ := kernel
-  have whole : |x + mask| ≤ top_size + |top - (x + mask)| := by
-    have := abs_le_add (x + mask) top; rw [abs_sub_comm] at this; grind only
-  have small : |mask| ≤ top_size + |top - (x + mask)| + size := by
-    have := abs_le.1 whole; have := abs_le.1 hsize; rw [abs_le]; grind only
-  have := mul_le_mul_left small hslope
-  have one := first.carry (carried := mask_slope * (top_size + |top - (x + mask)| + size) + mask_error) (by grind only) small
-  have two := second.carry (x := x + mask) (le_trans (le_of_eq (congrArg abs (by grobner)))
-    (le_trans (abs_add ..) (OrderedAdd.add_le_add hcarried one))) whole
-  have gap := abs_nonneg (top - (x + mask))
-  clear this one small hmask hsize hcarried
-  generalize |top - (x + mask)| = g at *
-  generalize he : afterApproximation (scaling u inner_u) _ _ _ = e at two
-  have three := third.error_le (m := top_size + g + e + (lag + 1)) (by
-    have := abs_le.1 two; have := abs_le.1 whole; have := abs_le.1 htop; clear he; rw [abs_le]; grind only)
+  obtain ⟨e, two, total⟩ := masked_error lag first second hcarried hsize hmask htop hslope
+  rw [← total]; clear total hmask hsize hcarried
+  have three := third.error_le (m := top_size + |top - (x + mask)| + e + (lag + 1)) (by
+    have := abs_le.1 two; have := abs_le.1 (le_refl |top - (x + mask)|); have := abs_le.1 htop; rw [abs_le]; grind only)
   rw [abs_sub_comm] at three
   have := le_trans (abs_add ..) (OrderedAdd.add_le_add two three)
   rw [show sum - (x + mask) + (base - fused) = sum + (base - fused) - (x + mask) by grobner] at this
-  subst he; clear two three whole htop low high
-  simp only [afterApproximation, biasSlope, compound] at this ⊢; grind only
+  clear two three htop low high; grind only
 
 theorem le_growth {u : K} (hu : 0 ≤ u) (n : Nat) : u ≤ growth u (n + 1) :=
   le_trans (by rw [growth_succ, growth_zero]; grind only [compound]) (growth_mono (m := 0 + 1) hu (le_refl _) (by omega))
@@ -157,7 +166,7 @@ theorem compound_zero (a : K) : compound a 0 = a := by grind only [compound]
 private theorem u_le_scaling (r : Rounder) : (r.u : K) ≤ scaling r.u 0 := by
   rw [scaling, compound_zero]; exact le_growth (le_of_lt r.u_pos) 3
 
-private theorem rounded_once [HasFloor K] (r : Rounder) (x : K) : Approximates (scaling r.u 0) r.η x (r.fl x) :=
+theorem rounded_once [HasFloor K] (r : Rounder) (x : K) : Approximates (scaling r.u 0) r.η x (r.fl x) :=
   (Approximates.of_rounds (r.rounds_fl x)).mono (u_le_scaling r) (le_refl _)
 
 private theorem rounded_twice [HasFloor K] (r : Rounder) (x : K) :

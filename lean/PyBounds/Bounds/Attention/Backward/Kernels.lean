@@ -44,7 +44,7 @@ noncomputable def contraction (gain : Real) (parts : List (List τ)) (x factor :
 
 /-- The term's blocks hold its keys, and the log-sum-exp that is saved lies above its score and not far above the exact one. -/
 structure Runs : Prop where
-  run : RoundedRun F.acc F.narrow F.scale (F.start t) F.dims (F.shape.score t) (inputs t) (F.blocks t)
+  run : RoundedRun F.acc F.narrow F.scale (F.start t) F.dims (inputs t) (F.blocks t)
   keys : t.keys = (F.blocks t).reverse.flatMap Prod.fst
   seen : t.key ∈ t.keys
   above : roundedScore F.acc F.scale F.dims (inputs t) t.key ≤ F.saved t + 0
@@ -56,19 +56,19 @@ private theorem step {x y : Real} (h : F.acc.Rounds x y) : F.kernel.Step x y :=
   (Approximates.of_rounds h).mono (by
     show _ ≤ scaling F.acc.u 0; rw [scaling, compound_zero]; exact le_growth (le_of_lt F.acc.u_pos) 3) (le_refl _)
 
-private theorem Runs.scores (h : F.Runs t) (k) (hk : k ∈ t.keys) :
+theorem uses_score (k) (hk : k ∈ t.keys) :
     F.kernel.Scores F.shape t k (roundedScore F.acc F.scale F.dims (inputs t) k) :=
-  score_rounded F.acc F.scale _ F.dims t.held.scoring k (h.keys ▸ h.run.below k (h.keys ▸ hk))
+  score_rounded F.acc F.scale F.dims t.held.scoring hk
 
 private theorem Runs.saves (h : F.Runs t) : F.kernel.Saves F.shape t (F.saved t) := by
   have run := unmergedLse_run h.run
   rw [← h.keys] at run
-  simp only [UnmergedLse, ScoreKernel.Gives, AttentionInputs.live] at run
-  simp only [BackwardKernel.Saves, UnmergedLse, ScoreKernel.Gives, AttentionInputs.live, kernel, saved]
+  simp only [UnmergedLse, ScoreKernel.Gives, ScoreKernel.Forms, AttentionInputs.live] at run
+  simp only [BackwardKernel.Saves, UnmergedLse, ScoreKernel.Gives, ScoreKernel.Forms, AttentionInputs.live, kernel, saved]
   exact run
 
 private theorem Runs.recomputes (h : F.Runs t) : F.kernel.Probability F.shape t (F.saved t) t.key (F.probability t) :=
-  ⟨_, F.saved t, F.probability t, h.scores _ h.seen, h.below,
+  ⟨_, F.saved t, F.probability t, uses_score _ h.seen, h.below,
     ⟨le_refl _, _, .first h.above (Exponential.gives_of_exp (F.acc.rounds_fl _) (.of_rounds F.acc.rounds_fl ..)),
       .refl (le_refl _) (le_refl _) _⟩, by
     rw [AddCommGroup.sub_self, exp_zero, Semiring.one_mul]
@@ -97,7 +97,7 @@ variable {F : RoundedBackward ι δ} {parts : List (List (GradientTerm ι δ Uni
     rw [h.keys]; exact attendsRow_run h.run.keeps_one h.run.valid h.run.distinct h.run.top
   have plain : wrt.cap F.shape.cap ≤ 0 := by cases wrt <;> exact le_refl _
   exact ⟨h.seen, _, _, _, _, _, _, _, 1, h.saves, ⟨_, h.recomputes, F.narrow.rounds_fl _⟩, ⟨_, dot_loopDot F.acc none .., step (.refl ..)⟩,
-    (if_pos rfl).mpr ⟨_, _, _, h.scores, attends, fun _ _ => .of_rounds (F.narrow.rounds_fl _), _, _, fun _ _ => step (F.acc.rounds_fl _),
+    (if_pos rfl).mpr ⟨_, _, _, uses_score, attends, fun _ _ => .of_rounds (F.narrow.rounds_fl _), _, _, fun _ _ => step (F.acc.rounds_fl _),
       sums_loopSum .., step (.refl ..)⟩,
     .of_rounds (F.acc.rounds_fl _), step (F.acc.rounds_fl _), step (F.acc.rounds_fl _), (if_pos plain).mpr rfl, (Semiring.mul_one _).symm⟩
 
