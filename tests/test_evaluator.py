@@ -9,7 +9,7 @@ import pytest
 import pybounds as pb
 from pybounds.graph import tiles
 from pybounds.graph.evaluator import Evaluation, Evaluator
-from pybounds.ops.attention import scan
+from pybounds.ops.attention import upstream
 from tests.enclosures import enclose
 
 
@@ -33,8 +33,10 @@ def test_equal_subexpressions_are_enclosed_once(enclosed):
 
 
 def test_attention_s_backward_scans_the_keys_once(monkeypatch):
-    scans, original = [], scan._scan
-    monkeypatch.setattr(scan, "_scan", lambda step, *tile: scans.append(step) or original(step, *tile))
+    scans, original = [], upstream.scan_keys
+    monkeypatch.setattr(
+        upstream, "scan_keys", lambda step, *tile: scans.append(step) or original(step, *tile)
+    )
     arrays = np.random.default_rng(0).standard_normal((4, 1, 2, 16, 8), np.float32)
     expected = pb.vjp(pb.attention)(*arrays)
     out = tuple(enclose(gradient)[0].astype(np.float32) for gradient in expected)

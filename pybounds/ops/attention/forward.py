@@ -60,7 +60,7 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
     own = refined(step, coarse, magnitude, lambda bound: checker.mean_error(bound, value_sum))
     sizes = {"magnitude": magnitude + own, "size": size + own, "value_sum": value_sum}
     carried, rest = facts["error"] / total + own if "error" in facts else 0, _rest(step, checker, total)
-    lead = 0 if isinstance(rest, int) else (facts["lead"] / total - own).clip(0, None)
+    lead = 0 if isinstance(rest, int) else (facts.get("lead", 0) / total - own).clip(0, None)
     measures: dict[str, Any] = sizes | {"lead": lead, "rest": rest, "value_error": carried}
     budget = step.total(kernel.bound("from_inputs", **measures), own)
     if step.typical:

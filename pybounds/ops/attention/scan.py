@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pybounds.arrays.convert import Array
+from pybounds.arrays.reads import on_host
 from pybounds.graph.step import Step
 from pybounds.graph.tiles import Tile, extent, overlap, within
 from pybounds.ops.attention.constants import constants
@@ -36,7 +37,7 @@ def scan(step: Step, heads: Tile, rows: slice) -> Facts:
 
     `top` is its greatest score and `keys` the number that it sees. `total` is `Σ exp(score - top)`. The same
     weights go over `v` for `value`, `|v|` for `size` and v's budget for `error`; `lead` is
-    the least `|v|` of the top key, and `value_sum` at least `Σ|v|`.
+    at most the `|v|` of the top key, and `value_sum` at least `Σ|v|`.
     """
     return dict(step.jointly((*heads, rows), lambda: scan_keys(step, heads, rows), ignores_underflow))
 
@@ -126,15 +127,16 @@ def _nothing(step: Step, heads: Tile, rows: slice) -> Facts:
 def _weigh(block: Block, columns: _Columns, keys: slice, xp: Any) -> Facts:
     """The block's scores become its weights."""
     weights, seen = block.scores, block.seen
-    first = xp.argmax(weights, axis=-1, keepdims=True)
-    top = xp.take_along_axis(weights, first, axis=-1)
+    top = xp.max(weights, axis=-1, keepdims=True)
     weights -= xp.where(top > -math.inf, top, 0.0)
     xp.exp(weights, out=weights)
     total = xp.sum(weights, axis=-1, keepdims=True)
     facts = block.facts | {"top": top, "total": total, "keys": block.count(-1, xp)}
     sums, width = weights @ columns.joined[..., keys, :], columns.least.shape[-1]
     facts |= {name: sums[..., i * width : (i + 1) * width] for i, name in enumerate(columns.weighted)}
-    facts["lead"] = _rows(columns.least[..., keys, :], first, xp)
+    # The top key's value is of use only where that key has half of the weight.
+    if not on_host(total) or xp.any(total < 2):
+        facts["lead"] = _rows(columns.least[..., keys, :], xp.argmax(weights, axis=-1, keepdims=True), xp)
 
     def over_seen(x: Array, exactly: bool) -> Array:
         if seen is None or not exactly:
