@@ -2,9 +2,9 @@
 
 _EXPLAINED = {
     "It moves no budget in its sixth digit.": "mergeCost count, productSteps count",
-    "No op uses it.": "withHeadroom count",
+    "It only decides whether an overflow is excused.": "withHeadroom count",
     "A bound on the checker's own error is added too, and the cases leave more of it unused than this.": """
-        ops/attention/rows:_log_size dropped, ops/functions/call:magnitude dropped,
+        ops/attention/rows:variables dropped, ops/functions/call:magnitude dropped,
         ops/norms/backward:_measured dropped, ops/norms/statistics:_exact_scale dropped,
         ops/norms/statistics:about_mean dropped, ops/norms/statistics:_about_mean dropped,
         ops/products/scaled:_factors dropped, ops/products/scaled:enclose_scaled dropped,
@@ -15,7 +15,7 @@ _EXPLAINED = {
         ops/softmax/rows:_total_may_overflow dropped, rules/sums/budget:_overflow dropped,
         rules/sums/operand:_sizes dropped, rules/sums/rough:_norms dropped""",
     "Other steps outward, on the way to the same variable, make up for it in the cases.": """
-        ops/attention/rows:_log_size swapped, ops/norms/statistics:_about_mean swapped,
+        ops/attention/rows:variables swapped, ops/norms/statistics:_about_mean swapped,
         ops/scans/enclosure:enclose_products swapped, ops/softmax/cross_entropy:_losses dropped,
         ops/softmax/rows:_total_may_overflow swapped, proofs/evaluate:_rounded dropped""",
     "The value is still sound: it is exact, or is then raised to a power of two.": """
@@ -27,8 +27,8 @@ _EXPLAINED = {
     "It matters only to a float64 kernel that rounds to nearest, whose underflow unit no float64 holds.": """
         ops/functions/activations:_coarsest_units dropped""",
     "Its rule has no reading, so a wrong value would not be seen.": """
-        ops/attention/backward:enclose_correction swapped, ops/attention/backward:enclose_correction dropped,
-        ops/attention/rows:_product swapped, ops/attention/rows:_product dropped""",
+        ops/attention/stepwise:enclose_correction swapped, ops/attention/stepwise:enclose_correction dropped,
+        ops/attention/stepwise:_weights swapped, ops/attention/stepwise:_weights dropped""",
 }
 
 REASONS = {mutant.strip(): reason for reason, mutants in _EXPLAINED.items() for mutant in mutants.split(",")}

@@ -12,10 +12,14 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import pybounds as pb
+from benchmarks.faults.attention import cut
 from benchmarks.faults.flash import Flash
 from pybounds.arrays import convert
 from pybounds.judge.compare import judge
 from pybounds.ops.attention import forward, scan, terms
+from pybounds.probes.plan import Planner
+from pybounds.probes.probe import run
+from pybounds.probes.setup import set_up
 from pybounds.registry.citations import check_citations
 from tests.autograd import assert_matches_autograd, autograd
 from tests.enclosures import enclose
@@ -88,6 +92,29 @@ def test_the_hint_names_what_torch_needs_over_many_blocks():
     steps = {"matmul": {"partials": "bfloat16", "partial_roundings": 16}}
     assert f"steps={steps}" in pb.compare(dv, expected).hints[0]
     pb.assert_close(dv, expected, steps=steps)
+
+
+@pytest.mark.parametrize(
+    ("wrt", "method", "fault", "probe"),
+    [
+        (0, "upstream", lambda _, grad: cut(grad, 11), "rivals"),
+        (1, "upstream", lambda _, grad: grad * (np.arange(8) != 5)[:, None], "sparse-queries"),
+        (2, "seen", lambda _, behind: behind >= -1, "key-after-edge"),
+    ],
+    ids=["silent TF32", "a lost query", "sees the next key"],
+)
+def test_each_gradient_has_probes_of_its_own(wrt, method, fault, probe):
+    kernel = type("Changed", (Flash,), {method: fault})(causal=True)
+    setup = set_up(pb.vjp(CAUSAL.spec, wrt=wrt), [(1, 1, 8, 8)] * 4)
+    report = run(
+        lambda *arrays: kernel.backward(*arrays)[wrt : wrt + 1],
+        setup,
+        name="",
+        save=False,
+        explain=False,
+        plan=lambda x: (each for each in Planner(x, {}).sharp() if probe in each.name),
+    )
+    assert report.verdict == "mismatch"
 
 
 def test_a_soft_cap_has_its_own_slope():
