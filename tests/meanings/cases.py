@@ -192,11 +192,11 @@ CASES = {name: Case(row.spec, _smaller(name, row.inputs)) for name, row in ROWS.
     ),
     "log_softmax, with only far errors": Case(
         pb.log_softmax,
-        [lambda rng: rng.uniform(-2000, -900, (6, 2)) * [0, 1]],
+        [lambda rng: rng.uniform(-2000, -900, (16, 2)) * [0, 1]],
         settings=("blurred", "coarse"),
     ),
     "matmul, by norms that are attained": Case(
-        pb.matmul, [_full(1.1, 2, 5), _full(1.1, 5, 2)], settings=("half and coarse",), thresholds=_BY_NORMS
+        pb.matmul, [_full(1.1, 2, 5), _full(1.1, 5, 2)], settings=("coarse",), thresholds=_BY_NORMS
     ),
     "scaled_matmul, of subnormals": Case(
         lambda *xs: pb.scaled_matmul(*xs, block=2),
