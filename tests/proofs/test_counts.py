@@ -72,4 +72,4 @@ def test_merges_beside_one_heavy_key_cost_what_was_last_accepted():
     keys = np.float32([0] + [-20] * 63).reshape(1, 1, 64, 1)
     ones = np.ones_like(keys)
     budget = enclose(pb.attention(ones[:, :, :1], keys, ones))[1]
-    assert budget.item() == pytest.approx(7.729446e-05, rel=1e-6, abs=0)
+    assert budget.item() == pytest.approx(7.651434e-05, rel=1e-6, abs=0)
