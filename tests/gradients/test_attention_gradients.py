@@ -97,7 +97,7 @@ def test_the_hint_names_what_torch_needs_over_many_blocks():
 @pytest.mark.parametrize(
     ("wrt", "method", "fault", "probe"),
     [
-        (0, "upstream", lambda _, grad: cut(grad, 11), "rivals"),
+        (0, "operand", lambda _, x: cut(x, 11), "rivals"),
         (1, "upstream", lambda _, grad: grad * (np.arange(8) != 5)[:, None], "sparse-queries"),
         (2, "seen", lambda _, behind: behind >= -1, "key-after-edge"),
     ],
