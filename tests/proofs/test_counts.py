@@ -1,4 +1,4 @@
-"""The counts that only unusual cases reach. `benchmarks/allowances.py` shows that a test sees each count."""
+"""The counts that only unusual cases reach. `benchmarks/allowances/` shows which counts a test sees."""
 
 from functools import partial
 
