@@ -7,7 +7,7 @@ from pybounds.arrays.dtypes import is_float
 from pybounds.errors import Refusal
 from pybounds.graph.backward import Backward, Gradients
 from pybounds.graph.description import Description, walk
-from pybounds.graph.passes import stored_dtype
+from pybounds.graph.passes import declared_from, stored_dtype
 from pybounds.ops.casts import cast
 from pybounds.ops.selection.spec import either
 from pybounds.ops.structure.spec import broadcast_to, stack
@@ -94,19 +94,14 @@ def _apply(back: Backward) -> Gradients:
         # Stand-ins, so that every op without a rule is found in one pass.
         return back.inputs
     parts = gradient(back)
-    return parts if back.node.arithmetic is None else _with_arithmetic(back, parts)
+    return _with_arithmetic(back, parts)
 
 
 def _with_arithmetic(back: Backward, parts: Gradients) -> Gradients:
     """What `using` declares for a step holds for the steps of its gradient too."""
-    assert back.node.arithmetic
-    copies = {id(node): node for node in walk(back.node, back.grad)}
-    for node in walk(*(part for part in parts if part is not None)):
-        if id(node) not in copies:
-            inputs = tuple(copies[id(operand)] for operand in node.inputs)
-            declared = back.node.arithmetic.overridden(node.arithmetic)
-            copies[id(node)] = replace(node, inputs=inputs, arithmetic=declared) if inputs else node
-    return [None if part is None else copies[id(part)] for part in parts]
+    given = [part for part in parts if part is not None]
+    declared = iter(declared_from([back.node, back.grad], given, back.node.arithmetic))
+    return [None if part is None else next(declared) for part in parts]
 
 
 def _total(node: Description, parts: Sequence[Description], dtype: str | None) -> Description:

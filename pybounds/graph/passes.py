@@ -1,6 +1,7 @@
 """What is worked out from the whole graph before any rule runs, so that each rule can stay local."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pybounds.arithmetic.declared import Arithmetic
@@ -69,6 +70,33 @@ def rewritten(root: Description, arithmetic: Arithmetic) -> Description:
     for rewrite in REWRITES:
         root = rewrite(root, arithmetic)
     return root
+
+
+def sharpened(root: Description) -> Description:
+    """`root`, with each step that has a sharper form in that form; `root` itself if none has."""
+    copies: dict[int, Description] = {}
+    for node in walk(root):
+        inputs = tuple(copies[id(x)] for x in node.inputs)
+        found = node if all(map(operator.is_, inputs, node.inputs)) else replace(node, inputs=inputs)
+        if inputs and (sharper := node.primitive.sharper):
+            (found,) = declared_from(inputs, [sharper(found)], node.arithmetic)
+        copies[id(node)] = found
+    return copies[id(root)]
+
+
+def declared_from(
+    starts: Sequence[Description], results: Sequence[Description], arithmetic: Arithmetic | None
+) -> list[Description]:
+    """`results`, with `arithmetic` declared for each step that comes after `starts`."""
+    if arithmetic is None:
+        return list(results)
+    copies = {id(node): node for node in walk(*starts)}
+    for node in walk(*results):
+        if id(node) not in copies:
+            inputs = tuple(copies[id(x)] for x in node.inputs)
+            declared = arithmetic.overridden(node.arithmetic)
+            copies[id(node)] = replace(node, inputs=inputs, arithmetic=declared) if inputs else node
+    return [copies[id(result)] for result in results]
 
 
 def before_store(root: Description, dtype: str) -> Description:

@@ -113,6 +113,9 @@ class Primitive(Traits):
     aliases: tuple[str, ...] = ()
     """Other keys of `steps=` that reach it."""
 
+    sharper: Callable[[Description], Description] | None = None
+    """The same result in other steps, whose bound is slower and a little narrower. A near miss gets it."""
+
     answered: Callable[[Description, Description], Description] | None = None
     """If a kernel has a choice of results: the step that follows the given one, wherever that is valid."""
 

@@ -10,9 +10,10 @@ import numpy as np
 from pybounds.arithmetic.declared import Arithmetic
 from pybounds.arithmetic.profiles import Profile, profile_of
 from pybounds.arrays.convert import Array, device_of, is_array, kernel_device, native, shares_memory
-from pybounds.errors import UsageError
+from pybounds.errors import Refusal, UsageError
 from pybounds.graph.description import Description, walk
 from pybounds.graph.evaluator import Evaluator
+from pybounds.graph.passes import sharpened
 from pybounds.judge.attribution import widest_step
 from pybounds.judge.blind_spots import blind_spots
 from pybounds.judge.comparison import Comparison, TooRough
@@ -21,8 +22,10 @@ from pybounds.judge.evidence import evidence_of
 from pybounds.judge.picture import draw
 from pybounds.judge.report import Later, Report
 from pybounds.judge.tally import Tally
-from pybounds.judge.verdict import UNCHECKED, Status, Verdict
+from pybounds.judge.verdict import ATYPICAL, UNCHECKED, Status, Verdict
 from pybounds.proofs.store import load
+
+_NEAR = 0.75
 
 
 def structural(name: str, message: str) -> Report:
@@ -72,10 +75,19 @@ def judge_output(
         report = _judged(comparison, demands, name)
     else:
         report = _judged_quickly(comparison, demands, name)
+    if statuses is None and _is_near_miss(report) and (sharper := sharpened(root)) is not root:
+        with suppress(Refusal):
+            report = _judged(comparison.with_(root=sharper), demands, name) or report
     report.warnings = notices
     if statuses is None and report:
         report._later = replace(report._later, notes=lambda: blind_spots(comparison))
     return report
+
+
+def _is_near_miss(report: Report) -> bool:
+    """Whether nothing is outside, and a slightly narrower bound might give a pass."""
+    withheld = report.verdict == Verdict.UNCHECKED and ATYPICAL not in report.unchecked
+    return withheld and report.certified_share >= _NEAR * report.min_certified
 
 
 def _judged(comparison: Comparison, demands: Demands, name: str, codes: Array | None = None) -> Report:

@@ -15,6 +15,7 @@ import pybounds as pb
 from benchmarks.faults.attention import cut
 from benchmarks.faults.flash import Flash
 from pybounds.arrays import convert
+from pybounds.graph.passes import sharpened
 from pybounds.judge.compare import judge
 from pybounds.ops.attention import forward, scan, terms
 from pybounds.probes.plan import Planner
@@ -213,3 +214,25 @@ def test_a_registration_may_cite_those_steps():
     cite("attention_online", "dot_any_order", "subtract_error", "multiply_error", "cast_error", "where_error")
     with pytest.raises(pb.Refusal, match="softmax_any_blocking does not cover"):
         cite("attention_online", "softmax_any_blocking")
+
+
+@pytest.mark.parametrize("options", [{"causal": True}, {"softcap": 2.0, "return_lse": True}])
+def test_the_spelt_out_gradients_are_the_same_ones(options):
+    rng = np.random.default_rng(0)
+    q, k, v, mask = (rng.standard_normal(s, np.float32) for s in [(4, 6, 3), (2, 6, 3), (2, 6, 3), (6, 6)])
+    grad = (q, q[..., 0]) if "return_lse" in options else q
+    backward = pb.vjp(lambda q, k, v, mask: pb.attention(q, k, v, mask=mask, **options))
+    for whole in backward(q, k, v, mask, grad):
+        steps = sharpened(whole)
+        assert steps is not whole
+        np.testing.assert_allclose(enclose(steps)[0], enclose(whole)[0], rtol=1e-9, atol=1e-12)
+
+
+def test_a_near_miss_gets_the_sharper_bound():
+    q, k, v, grad = np.random.default_rng(0).standard_normal((4, 96, 32)).astype(ml_dtypes.bfloat16)
+    expected = pb.vjp(lambda q, k, v: pb.attention(q, k, v).using(profile="ieee"))(q, k, v, grad)[1]
+    out = enclose(expected)[0].astype(ml_dtypes.bfloat16)
+    quick = pb.assert_close(out, expected)
+    sharp = pb.assert_close(out, expected, min_certified=quick.certified_share + 0.01)
+    assert "PyBounds.attention_gradient_from_inputs" in set(quick.theorems) - set(sharp.theorems)
+    assert pb.compare(out, expected, min_certified=1).theorems == quick.theorems

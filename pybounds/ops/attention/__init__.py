@@ -22,6 +22,7 @@ from pybounds.ops.attention.spec import (
     probabilities_shape,
     row_shape,
 )
+from pybounds.ops.attention.spelt_out import spelt_out
 from pybounds.ops.attention.stepwise import enclose_correction, enclose_probabilities, probability_tile
 from pybounds.ops.attention.terms import gradient_tile
 
@@ -114,6 +115,7 @@ register(
         shape=gradient_shape,
         enclose=enclose_gradient,
         tile=gradient_tile,
+        sharper=spelt_out,
         result_of=backward_pass,
         aliases=("matmul", "attention"),
         probes=gradient_probes,

@@ -1,4 +1,4 @@
-"""Two steps that only case files hold, where they spell attention's gradients out in ordinary ops.
+"""The two steps of `spelt_out` that are attention's own. Older case files hold them too.
 
 Each chains the rules that lead up to `attention_from_inputs`.
 """
