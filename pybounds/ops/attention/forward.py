@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from pybounds.arithmetic.outward import Outward, upper_sum
 from pybounds.arrays.convert import Array, Values
 from pybounds.graph import tiles
 from pybounds.graph.description import Description
@@ -58,9 +59,10 @@ def output(step: Step, heads: Tile, rows: slice) -> tuple[Enclosure, Rows | None
 
     coarse = checker.mean_error(greatest, greatest)
     own = refined(step, coarse, magnitude, lambda bound: checker.mean_error(bound, value_sum))
-    sizes = {"magnitude": magnitude + own, "size": size + own, "value_sum": value_sum}
-    carried, rest = facts["error"] / total + own if "error" in facts else 0, _rest(step, checker, total)
-    lead = 0 if isinstance(rest, int) else (facts.get("lead", 0) / total - own).clip(0, None)
+    sizes = {"magnitude": upper_sum(magnitude, own), "size": upper_sum(size, own), "value_sum": value_sum}
+    carried = upper_sum(facts["error"] / total, own) if "error" in facts else 0
+    rest = _rest(step, checker, total)
+    lead = 0 if isinstance(rest, int) else (Outward.exact(facts.get("lead", 0) / total) - own).lower
     measures: dict[str, Any] = sizes | {"lead": lead, "rest": rest, "value_error": carried}
     budget = step.total(kernel.bound("from_inputs", **measures), own)
     if step.typical:
@@ -96,7 +98,9 @@ def _typical_error(step: Step, facts: Facts, **sizes: Array) -> Array:
 
 def _rest(step: Step, checker: Rows, total: Array) -> Values:
     """At least the probability of all but the heaviest key. It is of use only where that key has half."""
-    return 1 - 1 / total + checker.mean_error(1, 1) if step.xp.any(total < 2) else 1
+    if not step.xp.any(total < 2):
+        return 1
+    return (Outward.exact(1.0) - 1 / total + checker.mean_error(1, 1)).upper
 
 
 def enclose_lse(step: Step, tile: Tile) -> Enclosure:
