@@ -177,11 +177,17 @@ class Comparison:
             screen.look(tile, actual, flat, resolution, worst, ratio)
 
     def _require_sharp_enough(self, chosen: Selection) -> None:
-        if (looseness := self.evaluation.looseness) > 1:
-            xp, least = chosen.backend.xp, chosen.enclosure.budget / looseness
-            status = examine(chosen.actual, replace(chosen.enclosure, budget=least), self.store, xp).status
-            if xp.any(status >= Status.MISMATCH.value):
-                raise TooRough
+        if (looseness := self.evaluation.looseness) == 1:
+            return
+        xp, rough = chosen.backend.xp, chosen.enclosure
+        status = examine(
+            chosen.actual, replace(rough, budget=rough.budget / looseness), self.store, xp
+        ).status
+        # An overflow that is excused, or a bound that is missing, may be the shortcut's doing too.
+        if rough.overflow is not None or xp.any(
+            (status >= Status.MISMATCH.value) | (rough.budget == math.inf)
+        ):
+            raise TooRough
 
     def _measure(self, tally: Tally, flat: Enclosure) -> tuple[float, float]:
         """The tile's resolution, which is infinite if part of it has no bound, and its least budget."""

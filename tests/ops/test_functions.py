@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import pybounds as pb
 from pybounds.judge.cases import read_case
+from pybounds.judge.compare import judge
 from tests.enclosures import enclose
 from tests.recordings import h100_cases
 
@@ -193,9 +194,12 @@ def test_bad_parameters_are_named(build):
 
 
 @pytest.mark.parametrize(("profile", "quicker"), [("cpu", True), ("nvidia-sm90", False)])
-def test_a_large_gelu_takes_a_quicker_rule_only_if_that_is_nearly_as_sharp(profile, quicker):
-    x = np.concatenate([np.linspace(-9, 9, 2001), [0, 1e-30, -1e30, 1e30]]).astype(np.float32)
-    sharp = enclose(pb.gelu(x), profile=profile)[1]
-    large = enclose(pb.gelu(np.tile(x, 140)), profile=profile)[1][: len(x)]
-    assert (large > sharp).any() == quicker
-    assert np.all((sharp <= large) & (large <= sharp * 1.1))
+def test_a_large_gelu_takes_a_quicker_rule_only_where_no_verdict_turns_on_it(profile, quicker):
+    x = np.tile(np.concatenate([np.linspace(-9, 9, 2001), [0, -1e30, 1e30]]).astype(np.float32), 140)
+    value, sharp = enclose(pb.gelu(x), profile=profile)
+    out = value.astype(np.float32)
+    report = pb.assert_close(out, pb.gelu(x), profile=profile)
+    assert ("PyBounds.gelu_of_exact_argument" in report.theorems) == quicker
+
+    out[0] = value[0] + 1.02 * sharp[0]
+    assert judge(out, pb.gelu(x), pb.Arithmetic(profile=profile), explain=False).outside == 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pybounds as pb
+from pybounds.judge.compare import judge
 from pybounds.rules.sums import rough, sparse, totals
 from pybounds.rules.sums.quanta import lowest_bit
 from tests.enclosures import enclose
@@ -66,14 +67,6 @@ def test_sums_that_only_a_wide_accumulator_holds_are_not_left_to_float32():
     assert not budget.any()
 
 
-def test_sums_of_many_nonzero_terms_share_the_greatest_count():
-    rng = np.random.default_rng(0)
-    a, b = (normal(rng) * (rng.random((SIDE, LENGTH)) < 0.7) for _ in range(2))
-    own = enclose(pb.matmul(a[:8], b[:8].T))[1]
-    shared = enclose(pb.matmul(a, b.T))[1][:8, :8]
-    assert np.all((own <= shared) & (shared <= 2 * own))
-
-
 def test_the_lowest_bit_of_every_kind_of_number():
     with np.errstate(all="ignore"):
         found = lowest_bit(np.array([0.0, -0.0, 1.0, -12.0, 1 + 2.0**-52, 6 * 5e-324, 2.0**1023]), np)
@@ -107,6 +100,16 @@ def test_a_fault_that_only_the_sharp_bound_shows_is_still_caught(rough_product, 
     out.flat[at] = value.flat[at] + 1.05 * budget.flat[at]
     report = pb.compare(out, expected)
     assert (report.verdict, report.outside, is_rough(report)) == ("mismatch", 1, False)
+
+
+@pytest.mark.usefixtures("rough_product")
+def test_a_nan_is_not_excused_by_an_overflow_that_only_the_norms_reach():
+    a, b = np.random.default_rng(0).standard_normal((2, 256, 256), np.float32) * np.float32(2.0**58)
+    a[0] *= 6
+    b[:, 0] *= 5.5
+    out = a @ b
+    out[0, 0] = np.nan
+    assert judge(out, pb.matmul(a, b), pb.Arithmetic(profile="ieee"), explain=False).verdict == "invalid"
 
 
 @pytest.mark.usefixtures("rough_product")

@@ -197,9 +197,9 @@ def enclose_gelu(call: Call) -> Enclosure:
     gate = erf(call.x * math.sqrt(0.5), call.xp)
     gate += 1
     gate *= 0.5
-    large = is_plain_zero(call.x_error) and call.step.node.size > _LARGE
+    large = call.step.may_be_rough and is_plain_zero(call.x_error) and call.step.node.size > _LARGE
     if large and call.step.once("quick", lambda: _quick_gelu_is_sharp(call, variables)):
-        call.theorem = _QUICK_GELU
+        call.theorem, call.step.usage.looseness = _QUICK_GELU, _LOOSER
     return _gated(call, gate, partial(_replayed, call, "PyBounds.gelu_reference_error"), variables)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from pybounds.arrays.convert import Array, Values
-from pybounds.arrays.reads import read
 from pybounds.graph.step import Step
 from pybounds.rules.summation import Count, Summation
 from pybounds.rules.sums import quanta, rough, sparse, specials
@@ -19,8 +18,6 @@ _SMALL = 2**20
 _LONGEST_SINGLE = 2**16
 """Float32 magnitudes loosen the bound of a sum this long by 0.4%."""
 _FEW_ZEROS = 1 / 64
-_MANY_TERMS = 128
-"""Large sums of so many terms are never sharp, so one count serves all those of about one length."""
 
 
 @dataclass(frozen=True)
@@ -145,12 +142,7 @@ def _terms(a: Operand, b: Operand, xp: Any, multiply: sparse.Multiply, *, roughl
 
     left, right = nonzeros(a, -1), nonzeros(b, -2)
     if left and right:
-        counts = multiply(left[0], right[0])
-        if roughly:
-            least, most = read(counts.min(), counts.max())
-            if least >= _MANY_TERMS and most <= 2 * least:
-                return int(most)
-        return _wide(counts, xp)
+        return _wide(multiply(left[0], right[0]), xp)
     return _wide(one[1], xp) if (one := left or right) else int(count)
 
 
