@@ -321,3 +321,14 @@ def test_a_rows_measures_bound_its_exact_quantities_closely(scale, monkeypatch):
             assert 0 <= total - found["total"] < 1e-11
             assert 0 <= found["log_total"] - mpmath.log(total) < 1e-11
             assert 0 <= found["mean_gap"] - mean_gap < 1e-11
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_two_live_keys_show_a_log_softmax_whose_weights_are_as_narrow_as_its_output(seed):
+    def kernel(x):
+        shifted = x.astype(np.float32) - x.max(-1, keepdims=True)
+        weights = np.exp(shifted).astype(x.dtype).astype(np.float32)
+        return (shifted - np.log(weights.sum(-1, keepdims=True))).astype(x.dtype)
+
+    options = {"dtype": "float16", "only": ["two-live"], "seed": seed, "save": False}
+    assert pb.probe(kernel, pb.log_softmax, [(8, 64)], **options).verdict == "mismatch"

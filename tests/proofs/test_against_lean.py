@@ -21,6 +21,7 @@ from tests.lean import run_lean
 
 RELATIONS = {"le": operator.le, "lt": operator.lt, "eq": operator.eq}
 ORDINARY, AWKWARD, EXTREME = 3, 4, 1
+LONG = 55
 
 
 def draw_points(name, rule):
@@ -36,7 +37,9 @@ def draw_points(name, rule):
     def extreme():
         return math.ldexp(rng.uniform(1, 2), rng.choice([-1074, -1030, -600, -30, 0, 600, 1022]))
 
-    plan = [(ordinary, 1, 6)] * ORDINARY + [(awkward, 0, 3)] * AWKWARD + [(extreme, 0, 2)] * EXTREME
+    plan = [(ordinary, 1, 6)] * ORDINARY + [(awkward, 0, 3)] * AWKWARD
+    # In the longest formulas, the exact value at such a point has millions of bits.
+    plan += [(extreme, 0, 2)] * EXTREME * (len(rule.types) <= LONG)
     return [
         {key: rng.randint(least, most) if kind == "count" else real() for key, kind in rule.types.items()}
         for real, least, most in plan

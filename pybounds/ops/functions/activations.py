@@ -11,7 +11,7 @@ from pybounds.arithmetic.erf import erf
 from pybounds.arithmetic.machine import Machine
 from pybounds.arithmetic.outward import upper_sum
 from pybounds.arrays.convert import Array
-from pybounds.arrays.reads import usually
+from pybounds.arrays.reads import usually_within
 from pybounds.errors import UsageError
 from pybounds.graph.description import Description, describe, node
 from pybounds.graph.enclosure import Enclosure, is_plain_zero
@@ -152,11 +152,11 @@ def _gated(
 def _unless_unhalved_overflows(call: Call, found: Enclosure) -> Enclosure:
     step, limit, (u, eta, _) = call.step, call.greatest_finite, call.step.kernel.constant(_coarsest_units)
     held = partial(step.rule("PyBounds.unhalved_range").bound, u=u, eta=eta)
-    if call.modest:
-        # A gate is at most one, so the result is modest too.
-        greatest = upper_sum(call.modest_size, step.array(found.budget).max().reshape(1))
-        if usually(held(size=greatest) <= limit):
-            return found
+    # A gate is at most one, so a modest argument leaves the result modest too.
+    slack = call.modest_size / 4
+    modest = call.modest and usually_within(found.budget, -math.inf, slack)
+    if modest and step.once("unhalved", lambda: held(size=upper_sum(call.modest_size, slack)) <= limit):
+        return found
     return within_range(step, found, held(size=found.magnitude.upper), limit)
 
 

@@ -142,6 +142,11 @@ def _precision_probes(logits: _Logits) -> Iterator[Probe]:
         for _ in range(min(_MOST_PAIRS, math.ceil(2 * _SOME / rows))):
             live = np.broadcast_to(-rng.uniform(1, 5, (rows, 1)) * [0, 1], (count, 2))
             yield logits.sparse("two-live", narrow, live[:, : logits.length])
+    if site.node.op == "log_softmax":
+        # A weight just above a power of two rounds twice as coarsely as log(1 + weight), just below it.
+        for _ in range(min(4, math.ceil(_SOME / count))):
+            live = np.log(rng.uniform(0.25, 0.28, (count, 1))) * [0, 1]
+            yield logits.sparse("two-live", narrow, live[:, : logits.length])
     gaps = -rng.uniform(0, 80, (count, min(_SOME, logits.length)))
     gaps[:, -1] = 0
     yield logits.sparse("wide-gaps", "an exponential that is inaccurate, or is cut off, far from zero", gaps)

@@ -26,7 +26,7 @@ def lowest_bit(x: Array, xp: Any) -> Array:
     bit = xp.astype(xp.asarray(significand), xp.float64)
     bit *= 1 / _LEADING_BIT
     bit *= binade(x, xp).clip(sys.float_info.min, math.inf)
-    bit /= x != 0
+    bit[x == 0] = math.inf
     return bit
 
 
