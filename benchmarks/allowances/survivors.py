@@ -7,6 +7,7 @@ _EXPLAINED = {
         withHeadroom count""",
     "In the cases, the variable has more slack than this, such as a bound on the checker's own error.": """
         ops/attention/backward:__init__ dropped, ops/attention/rows:variables dropped,
+        ops/attention/forward:_rest dropped, ops/attention/forward:output dropped,
         ops/attention/upstream:_of_output dropped,
         ops/functions/activations:_unless_unhalved_overflows dropped,
         ops/functions/call:magnitude dropped, ops/norms/backward:_measured dropped,
