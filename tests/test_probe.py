@@ -1,5 +1,6 @@
 """What `probe` tries, how it treats a kernel, and the case files that it leaves."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import pybounds as pb
+from pybounds.graph.evaluator import Evaluator
 from pybounds.judge.cases import read_case
 from pybounds.probes.replay import as_stimulus
 from pybounds.registry.checking import check_entry
@@ -342,3 +344,19 @@ def test_a_sum_that_is_deeper_than_declared_is_caught():
     options = {"spec": lambda x: pb.sum(x, 1), "inputs": [(8, 32)], "depth": 5}
     assert pb.probe(halving, **options)
     assert pb.probe(lambda x: np.cumsum(x, axis=1)[:, -1], **options).verdict == "mismatch"
+
+
+def test_large_probes_do_not_pile_up(monkeypatch, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    monkeypatch.setattr("pybounds.probes.caller._WORTH_COLLECTING", 0)
+    alive = []
+
+    def kernel(x):
+        alive.append(sum(type(each) is Evaluator for each in gc.get_objects()))
+        return -x
+
+    names = ["uniform", "wide-range", "cancelling", "monotone", "skewed"]
+    pb.probe(kernel, lambda x: -pb.tensor(x), [(16, 16)], only=names, save=False).assert_pass()
+    assert len(alive) >= len(names)
+    assert alive[-1] <= alive[1]

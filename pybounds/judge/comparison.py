@@ -122,7 +122,8 @@ class Comparison:
 
     def _forget(self) -> None:
         self.evaluation.forget()
-        self.__dict__.pop("_without_underflow", None)
+        if strict := self.__dict__.pop("_without_underflow", None):
+            strict.forget()
 
     def _pieces(self, only: Iterable[Tile] | None) -> Iterator[tuple[Tile, Enclosure]]:
         """An op's tile may suit its arithmetic and be too large for a cache, so it is cut again."""

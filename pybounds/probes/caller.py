@@ -1,5 +1,6 @@
 """Calls one kernel on a probe and judges the result, without judging the same bits twice."""
 
+import gc
 import time
 from collections import deque
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ from pybounds.probes.sizes import work
 from pybounds.probes.stimulus import Stimulus
 from pybounds.probes.trial import Call, Kernel, Trial, assess, call, failed, same_bits
 from pybounds.running.frameworks import Framework
+
+_WORTH_COLLECTING = 2**24
 
 
 class Budget:
@@ -57,6 +60,8 @@ class Caller:
 
     def attempt(self, stimulus: Stimulus) -> Trial:
         """Calls the kernel and judges it. A repeat that differs is judged too."""
+        if sum(array.nbytes for array in stimulus.arrays.values()) >= _WORTH_COLLECTING:
+            gc.collect()  # An evaluator and its steps are a cycle, which holds an earlier probe's arrays.
         if self.first is None or self.first.sizes != stimulus.sizes:
             self.first = stimulus
         known = next((trial for trial in self._passed if self._same_values(trial.stimulus, stimulus)), None)
