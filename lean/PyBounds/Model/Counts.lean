@@ -105,8 +105,8 @@ variable {K : Type} [OField K]
 /-- A key that is further than this below its row's maximum has vanished, even if its logit is `error` too low. -/
 @[formula] def vanishingGap (error : K) : K := 2 * greater error vanishedBelow
 
-/-- An inner value whose error is at most its exact size is at most this. `headroom_suffices` says when that is so. The
-library's ops use the closer rules of `Bounds/Range.lean`. -/
+/-- An inner value whose error is at most its exact size is at most this. `headroom_suffices` says when that is so.
+Attention's gradients use it without proving that. Other ops use the closer rules of `Bounds/Range.lean`. -/
 @[formula] def withHeadroom (size : K) : K := 2 * size
 
 end PyBounds
